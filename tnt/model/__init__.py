@@ -1,0 +1,1 @@
+"""The network. Read config, layers, embeddings, blocks and network, in that order."""

@@ -1,0 +1,114 @@
+"""One layer of a TNT: inner block, fusion, outer block."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import StochasticDepth
+
+from tnt.model.config import TNTConfig
+from tnt.model.embeddings import check_words
+from tnt.model.layers import MLP, Attention, SqueezeExcite, WordsToSentence
+
+
+class TransformerBlock(nn.Module):
+    """x += MSA(LN(x)), then x += MLP(LN(x)): (batch, tokens, dim) -> the same."""
+
+    def __init__(
+        self,
+        dim: int,
+        heads: int,
+        *,
+        mlp_ratio: float = 4.0,
+        qkv_bias: bool = False,
+        norm_eps: float = 1e-5,
+        squeeze_excite: bool = False,
+        drop_rate: float = 0.0,
+        attn_drop_rate: float = 0.0,
+        drop_path_rate: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.dim = dim
+        self.norm1 = nn.LayerNorm(dim, eps=norm_eps)
+        self.attn = Attention(dim, heads, qkv_bias, drop_rate, attn_drop_rate)
+        self.norm2 = nn.LayerNorm(dim, eps=norm_eps)
+        self.mlp = MLP(dim, round(dim * mlp_ratio), drop_rate)
+        self.excite = SqueezeExcite(dim, norm_eps) if squeeze_excite else nn.Identity()
+        self.drop_path = StochasticDepth(drop_path_rate, mode="row")
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim != 3 or x.shape[-1] != self.dim:
+            raise ValueError(f"expected tokens of shape (batch, tokens, {self.dim}), got {tuple(x.shape)}")
+        x = x + self.drop_path(self.attn(self.norm1(x)))
+        return x + self.drop_path(self.excite(self.mlp(self.norm2(x))))
+
+
+class InnerBlock(TransformerBlock):
+    """The transformer over each sentence's words alone: (..., m, c) -> the same.
+
+    All leading axes count as sentences, so stochastic depth is drawn per sentence.
+    """
+
+    def forward(self, words: Tensor) -> Tensor:
+        if words.ndim < 3 or words.shape[-1] != self.dim:
+            raise ValueError(f"expected words of shape (batch, ..., m, {self.dim}), got {tuple(words.shape)}")
+        return super().forward(words.flatten(0, -3)).reshape(words.shape)
+
+
+class OuterBlock(TransformerBlock):
+    """The transformer over all sentence tokens: (batch, 1 + n, d) -> the same.
+
+    Stochastic depth is drawn per image.
+    """
+
+
+class TNTBlock(nn.Module):
+    """Layer number `layer` (from 0) of the model that `config` describes.
+
+    words (batch, rows, columns, m, c), sentences (batch, 1 + rows * columns, d) -> the same pair
+
+    A layer outside `config.inner_layers` is a plain ViT layer, and passes the words on untouched.
+    """
+
+    def __init__(self, config: TNTConfig, layer: int = 0) -> None:
+        super().__init__()
+        if not 0 <= layer < config.depth:
+            raise ValueError(f"layer must be from 0 to {config.depth - 1}, got {layer}")
+        self.word_shape = (config.num_words, config.inner_dim)
+        shared: dict[str, Any] = {
+            "qkv_bias": config.qkv_bias,
+            "norm_eps": config.norm_eps,
+            "drop_rate": config.drop_rate,
+            "attn_drop_rate": config.attn_drop_rate,
+            "drop_path_rate": config.drop_path_rate * layer / max(config.depth - 1, 1),
+        }
+        self.inner: InnerBlock | None = None
+        self.fusion: WordsToSentence | None = None
+        if config.has_inner(layer):
+            inner_ratio = config.inner_mlp_ratio or config.mlp_ratio
+            self.inner = InnerBlock(config.inner_dim, config.inner_heads, mlp_ratio=inner_ratio, **shared)
+            self.fusion = WordsToSentence(config, config.design, bias=config.design != "released")
+        self.outer = OuterBlock(
+            config.outer_dim,
+            config.outer_heads,
+            mlp_ratio=config.mlp_ratio,
+            squeeze_excite=config.squeeze_excite,
+            **shared,
+        )
+
+    def forward(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        if self.inner is not None and self.fusion is not None:
+            self._check(words, sentences)
+            words = self.inner(words)
+            fused = self.fusion(words).flatten(1, 2)
+            sentences = sentences + F.pad(fused, (0, 0, 1, 0))  # the class token gets nothing
+        return words, self.outer(sentences)
+
+    def _check(self, words: Tensor, sentences: Tensor) -> None:
+        check_words(words, self.word_shape)
+        batch, rows, cols = words.shape[:3]
+        if sentences.ndim != 3 or sentences.shape[:2] != (batch, 1 + rows * cols):
+            raise ValueError(
+                f"words of shape {tuple(words.shape)} need sentences of shape "
+                f"({batch}, {1 + rows * cols}, d), the class token first, got {tuple(sentences.shape)}"
+            )

@@ -1,0 +1,124 @@
+"""From pixels to words, and from words to the first sentence tokens."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from tnt.model.config import TNTConfig
+from tnt.model.layers import WordsToSentence, learned_table
+
+
+class WordEmbedding(nn.Module):
+    """Cuts images into sentences and words, embeds each word and adds its position.
+
+    (batch, in_chans, height, width) -> (batch, rows, columns, m, c)
+
+    Any height and width work: the right and bottom are padded with zeros to whole sentences.
+    The m words of a sentence are in row order.
+    """
+
+    def __init__(self, config: TNTConfig) -> None:
+        super().__init__()
+        self.in_chans = config.in_chans
+        self.patch_size = config.patch_size
+        self.words_per_side = config.words_per_side
+        self.each_patch_alone = config.design == "released"
+        # A convolution whose kernel equals its stride is the paper's FC(flatten(word)).
+        kernel, padding = (config.word_size, 0) if config.design == "paper" else (7, 3)
+        self.proj = nn.Conv2d(config.in_chans, config.inner_dim, kernel, config.word_size, padding)
+        if config.design == "paper":
+            nn.init.trunc_normal_(self.proj.weight, std=0.02)
+            nn.init.zeros_(self.proj.get_parameter("bias"))
+        self.position = learned_table(config.num_words, config.inner_dim) if config.word_pos else None
+
+    def forward(self, images: Tensor) -> Tensor:
+        check_images(images, self.in_chans)
+        p, side = self.patch_size, self.words_per_side
+        height, width = images.shape[-2:]
+        if height % p or width % p:
+            images = F.pad(images, (0, -width % p, 0, -height % p))
+
+        if self.each_patch_alone:
+            rows, cols = images.shape[2] // p, images.shape[3] // p
+            patches = rearrange(images, "b rgb (row y) (col x) -> (b row col) y x rgb", y=p, x=p)
+            words = self.proj(patches.permute(0, 3, 1, 2))  # channels last, as the words will be
+            words = rearrange(words, "(b row col) c y x -> b row col (y x) c", row=rows, col=cols)
+        else:
+            words = rearrange(self.proj(images), "b c (row y) (col x) -> b row col (y x) c", y=side, x=side)
+        return words if self.position is None else words + self.position
+
+
+class SentenceEmbedding(nn.Module):
+    """Starts the sentence tokens, puts the class token first and adds their positions.
+
+    (batch, rows, columns, m, c) -> (batch, 1 + rows * columns, d)
+
+    The position table is interpolated when the grid differs from the config's.
+    """
+
+    def __init__(self, config: TNTConfig) -> None:
+        super().__init__()
+        self.grid = config.grid
+        self.word_shape = (config.num_words, config.inner_dim)
+        d, paper = config.outer_dim, config.design == "paper"
+        self.from_words = None if paper else WordsToSentence(config, "released", bias=True)
+        self.class_token = nn.Parameter(torch.zeros(d)) if paper else learned_table(d)
+        self.position = learned_table(1 + self.grid[0] * self.grid[1], d) if config.sentence_pos else None
+
+    def forward(self, words: Tensor) -> Tensor:
+        check_words(words, self.word_shape)
+        batch, rows, cols = words.shape[:3]
+        if self.from_words is None:
+            sentences = words.new_zeros(batch, rows * cols, len(self.class_token))
+        else:
+            sentences = self.from_words(words).flatten(1, 2)
+        sentences = torch.cat([self.class_token.expand(batch, 1, -1), sentences], dim=1)
+        if self.position is None:
+            return sentences
+        return sentences + resize_positions(self.position, self.grid, (rows, cols))
+
+
+def resize_positions(table: Tensor, grid: tuple[int, int], new_grid: tuple[int, int]) -> Tensor:
+    """Interpolates a (1 + rows * columns, d) table. The class token's row stays as it is."""
+    if new_grid == grid:
+        return table
+    precise = table[1:].to(torch.promote_types(table.dtype, torch.float32))
+    plane = rearrange(precise, "(row col) d -> 1 d row col", row=grid[0])
+    plane = F.interpolate(plane, size=new_grid, mode="bicubic", antialias=True)
+    return torch.cat([table[:1], rearrange(plane, "1 d row col -> (row col) d").to(table.dtype)])
+
+
+def check_words(words: Tensor, word_shape: tuple[int, int]) -> None:
+    if words.ndim != 5 or words.shape[3:] != word_shape:
+        m, c = word_shape
+        raise ValueError(
+            f"expected words of shape (batch, rows, columns, {m}, {c}), as WordEmbedding gives them, "
+            f"got {tuple(words.shape)}"
+        )
+
+
+def check_images(images: Tensor, in_chans: int) -> None:
+    if not isinstance(images, Tensor):
+        raise TypeError(
+            f"expected a tensor of images, got {type(images).__name__}: "
+            "use tnt.preprocess(model, photo), or tnt.predict(model, photo)"
+        )
+    if images.ndim != 4:
+        advice = "add a batch axis with images[None]" if images.ndim == 3 else "reshape it"
+    elif images.shape[1] != in_chans and images.shape[3] == in_chans:
+        advice = "the channels seem to be last, so use images.permute(0, 3, 1, 2)"
+    elif images.shape[1] != in_chans:
+        advice = f"convert the channels, or build or load the model with in_chans={images.shape[1]}"
+    elif images.shape[2] == 0 or images.shape[3] == 0:
+        advice = "give images of at least one pixel"
+    elif not images.is_floating_point():
+        raise TypeError(
+            f"expected floating-point images, got {images.dtype}: scale them to 0..1 and normalise "
+            "with the config's mean and std, as tnt.preprocess(model, photo) does"
+        )
+    else:
+        return
+    raise ValueError(
+        f"expected images of shape (batch, {in_chans}, height, width), got {tuple(images.shape)}: {advice}"
+    )
