@@ -1,0 +1,68 @@
+"""The presets."""
+
+from typing import Any
+
+from tnt._files import StrPath
+from tnt.model.config import TNTConfig
+from tnt.model.network import TNT
+from tnt.weights.catalogue import PUBLISHED, REPOSITORIES
+from tnt.weights.hub import download
+from tnt.weights.loading import load
+
+PRESETS = {
+    **PUBLISHED,
+    "tnt_nano": TNTConfig(
+        img_size=32,
+        patch_size=8,
+        word_size=2,
+        num_classes=10,
+        depth=4,
+        inner_dim=12,
+        inner_heads=2,
+        outer_dim=96,
+        outer_heads=3,
+        crop_fraction=1.0,
+    ),
+}
+
+
+def tnt_nano(pretrained: bool = False, **overrides: Any) -> TNT:
+    """Our own size for CPUs: 32 px, 10 classes, 0.5 M parameters. `overrides` are `TNTConfig` fields."""
+    return create("tnt_nano", pretrained, **overrides)
+
+
+def tnt_ti(pretrained: bool = False, **overrides: Any) -> TNT:
+    """TNT-Ti, 6.1 M parameters. It has no published weights. `overrides` are `TNTConfig` fields."""
+    return create("tnt_ti", pretrained, **overrides)
+
+
+def tnt_s(pretrained: bool = False, **overrides: Any) -> TNT:
+    """TNT-S, 23.8 M parameters; `pretrained` gives ImageNet weights. `overrides` are `TNTConfig` fields."""
+    return create("tnt_s", pretrained, **overrides)
+
+
+def tnt_b(pretrained: bool = False, **overrides: Any) -> TNT:
+    """TNT-B, 65.4 M parameters; `pretrained` gives ImageNet weights. `overrides` are `TNTConfig` fields."""
+    return create("tnt_b", pretrained, **overrides)
+
+
+def create(name: str, pretrained: bool = False, cache_dir: StrPath | None = None, /, **overrides: Any) -> TNT:
+    if not isinstance(pretrained, bool):
+        raise TypeError(f"pretrained must be True or False, got {pretrained!r}: tnt.load reads a file")
+    config = PRESETS[name].replace(**overrides)
+    if not pretrained:
+        return TNT(config)
+    if (name, config.design) not in REPOSITORIES:
+        available = ", ".join(f"{model} ({design})" for model, design in REPOSITORIES)
+        raise ValueError(
+            f"{name} in the {config.design} design has no published weights; {available} have. "
+            "Load your own with tnt.load('path/to/file')"
+        )
+    return load(download(REPOSITORIES[name, config.design], cache_dir), **overrides)
+
+
+def open_model(model: StrPath, pretrained: bool = False, **overrides: Any) -> TNT:
+    """A preset by its name, or else whatever `tnt.load` takes."""
+    if isinstance(model, str) and model in PRESETS:
+        return create(model, pretrained, **overrides)
+    return load(model, **overrides)

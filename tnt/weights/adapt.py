@@ -1,0 +1,73 @@
+"""Checking weights against a config, fitting them to another, and making the model."""
+
+import torch
+from torch import Tensor
+
+from tnt._text import listing
+from tnt.model.config import TNTConfig
+from tnt.model.embeddings import resize_positions
+from tnt.model.network import TNT, new_head
+from tnt.weights.files import State
+
+
+def build(state: State, config: TNTConfig, wanted: TNTConfig | None = None) -> TNT:
+    """A model of config `wanted`, in eval mode, with its own copy of weights made for `config`."""
+    model = check(state, config)
+    dtype = torch.float64 if state["norm.weight"].dtype == torch.float64 else torch.float32
+    state = {
+        key: tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+        for key, tensor in state.items()
+    }
+    if wanted is not None and wanted != config:
+        state = {key: tensor.to(dtype) for key, tensor in _adapt(state, config, wanted).items()}
+        model = check(state, wanted)
+    model.load_state_dict(state, assign=True)
+    return model.eval()
+
+
+def check(state: State, config: TNTConfig) -> TNT:
+    """Raises unless `state` is exactly what `config` needs. Returns that model, with no memory yet."""
+    # Even a model without memory takes time per layer, and its sizes must fit in 64 bits.
+    if config.depth > len(state):
+        raise ValueError(f"the config asks for depth={config.depth}, but there are only {len(state)} tensors")
+    try:
+        with torch.device("meta"):
+            model = TNT(config)
+    except (RuntimeError, TypeError, OverflowError) as error:
+        raise ValueError(f"the config asks for far more than the weights hold: {config}") from error
+
+    needed = model.state_dict()
+    faults = {
+        "missing": [key for key in needed if key not in state],
+        "unexpected": [key for key in state if key not in needed],
+        "wrong shape": [
+            f"{key} is {tuple(state[key].shape)}, not {tuple(tensor.shape)}"
+            for key, tensor in needed.items()
+            if key in state and state[key].shape != tensor.shape
+        ],
+        "not floating point": [key for key in needed if key in state and not state[key].is_floating_point()],
+    }
+    if found := [f"{fault}: {listing(keys, 20)}" for fault, keys in faults.items() if keys]:
+        raise ValueError(f"the weights do not fit the config; {'; '.join(found)}")
+    return model
+
+
+def _adapt(state: State, config: TNTConfig, wanted: TNTConfig) -> State:
+    if wanted.num_classes != config.num_classes:
+        state = {key: tensor for key, tensor in state.items() if not key.startswith("head.")}
+        state.update(new_head(wanted).state_dict(prefix="head."))
+    if wanted.in_chans != config.in_chans:
+        key = "word_embedding.proj.weight"
+        state[key] = _adapt_channels(state[key], wanted.in_chans)
+    if config.sentence_pos:
+        key = "sentence_embedding.position"
+        state[key] = resize_positions(state[key], config.grid, wanted.grid)
+    return state
+
+
+def _adapt_channels(weight: Tensor, channels: int) -> Tensor:
+    """One channel gets the sum, which is exact for grey images. More get the old ones in turn, rescaled."""
+    if channels == 1:
+        return weight.sum(dim=1, keepdim=True)
+    old = weight.shape[1]
+    return weight[:, torch.arange(channels) % old] * (old / channels)

@@ -1,0 +1,99 @@
+"""Reading tensors out of safetensors files and pickles, without running anything in them."""
+
+import argparse
+import logging
+import pickle
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+State = dict[str, Tensor]
+
+_EMA_KEYS = ("state_dict_ema", "model_ema")
+_RAW_KEYS = ("state_dict", "model")
+_log = logging.getLogger("tnt")
+
+
+def read_tensors(path: Path, ema: bool | None = None) -> State:
+    """The file's state dict, mapped rather than read into memory wherever the format allows."""
+    if _is_safetensors(path):
+        with _open(path) as file:
+            contents = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    else:
+        contents = _unpickle(path)
+    state = _choose_weights(contents, path, ema)
+    if not state or not all(isinstance(k, str) and isinstance(v, Tensor) for k, v in state.items()):
+        raise ValueError(f"{path} holds no state dict: save model.state_dict(), or use tnt.save")
+    # A view can claim any shape over one stored number, and would be expanded on loading.
+    if hollow := [k for k, v in state.items() if v.nbytes > v.untyped_storage().nbytes()]:
+        raise ValueError(f"{path} is damaged: {hollow[0]} claims more values than the file holds")
+    return {strip_wrappers(key): value for key, value in state.items()}
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    if not _is_safetensors(path):
+        return {}
+    with _open(path) as file:
+        return file.metadata() or {}
+
+
+def strip_wrappers(key: str) -> str:
+    """The key without the parts that DistributedDataParallel and torch.compile add."""
+    return re.sub(r"^(module\.)+", "", key.replace("_orig_mod.", ""))
+
+
+def _is_safetensors(path: Path) -> bool:
+    # By content, since files in the hub's cache have no suffix: a length, then a JSON header.
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "pt") as file:
+            yield file
+    except SafetensorError as error:
+        raise ValueError(f"{path} is truncated or damaged ({error}): get a whole copy") from None
+
+
+def _unpickle(path: Path) -> Any:
+    try:
+        # The authors' trainer stores its arguments beside the weights. A Namespace runs no code.
+        with torch.serialization.safe_globals([argparse.Namespace]), path.open("rb") as file:
+            if zipfile.is_zipfile(path) and path.suffix != ".safetensors":
+                return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise anything
+        refused = re.search(r"GLOBAL (\S+)", str(error))
+        if isinstance(error, pickle.UnpicklingError) and refused:
+            raise ValueError(
+                f"{path} holds a Python object ({refused[1]}) that could run code, so it was not loaded: "
+                "save only the state dict, from the program that wrote it"
+            ) from None
+        raise ValueError(f"{path} is truncated, damaged or not a weights file") from error
+
+
+def _choose_weights(contents: Any, path: Path, ema: bool | None) -> dict[Any, Any]:
+    if not isinstance(contents, dict):
+        return {}
+    averaged, raw = (
+        next((contents[key] for key in keys if isinstance(contents.get(key), dict)), None)
+        for keys in (_EMA_KEYS, _RAW_KEYS)
+    )
+    if averaged is None:
+        if ema:
+            raise ValueError(f"{path} holds no separate EMA weights: leave ema=True out")
+        return contents if raw is None else raw
+    if ema is False:
+        _log.warning("%s: took the raw weights, not the EMA weights", path)
+        return raw or {}
+    _log.warning("%s: took the EMA weights; pass ema=False for the raw ones", path)
+    return averaged

@@ -1,0 +1,116 @@
+"""Working out the config of weights that come without one."""
+
+import logging
+import math
+import re
+from typing import Any
+
+from tnt.model.config import TNTConfig
+from tnt.weights.catalogue import imagenet_names, published_with
+from tnt.weights.files import State
+from tnt.weights.foreign import is_legacy
+
+Size = int | tuple[int, int]
+_log = logging.getLogger("tnt")
+
+
+def infer_config(state: State, told: dict[str, Any], trained_size: Size | None) -> TNTConfig:
+    """The config of a state dict in our layout. `told` supplies what tensors cannot show."""
+    if "word_embedding.proj.weight" not in state:
+        raise ValueError(f"it is not a TNT: it has no word embedding, and starts with {next(iter(state))}")
+
+    def shape(key: str, axes: int = 2) -> tuple[int, ...]:
+        if key not in state or state[key].ndim != axes or not state[key].numel():
+            raise ValueError(f"{key} is missing or malformed")
+        return tuple(state[key].shape)
+
+    c, in_chans, kernel, _ = shape("word_embedding.proj.weight", 4)
+    hidden, d = shape("blocks.0.outer.mlp.fc1.weight")
+    layers, inner = _layers_with(state, "outer"), _layers_with(state, "inner")
+    paper = not any(".from_words." in key for key in state)
+    flatten = f"blocks.{inner[0]}.fusion" if paper and inner else "sentence_embedding.from_words"
+    side = math.isqrt(shape(f"{flatten}.proj.weight")[1] // c)
+    inner_ratio = shape(f"blocks.{inner[0]}.inner.mlp.fc1.weight")[0] / c if inner else hidden / d
+
+    config = TNTConfig(
+        **_heads(c, d, told),
+        **_pixel_sizes(side, {"word_size": kernel, **told} if paper else told),
+        in_chans=in_chans,
+        num_classes=shape("head.weight")[0] if "head.weight" in state else 0,
+        depth=len(layers),
+        inner_dim=c,
+        outer_dim=d,
+        mlp_ratio=hidden / d,
+        inner_mlp_ratio=None if inner_ratio == hidden / d else inner_ratio,
+        qkv_bias="blocks.0.outer.attn.qkv.bias" in state,
+        design="paper" if paper else "legacy" if is_legacy(state) else "released",
+        inner_layers=None if inner == layers else inner,
+        word_pos="word_embedding.position" in state,
+        sentence_pos="sentence_embedding.position" in state,
+        squeeze_excite=any(".excite." in key for key in state),
+    )
+    if trained_size is None and config.sentence_pos:
+        sentences = shape("sentence_embedding.position")[0] - 1
+        trained_size = _trained_size(config, sentences, told.get("img_size"))
+    return config if trained_size is None else config.replace(img_size=trained_size)
+
+
+def with_class_names(config: TNTConfig, names: Any, known_imagenet: bool) -> TNTConfig:
+    """Names the classes as a timm config does, or as ImageNet's if this is a published model's shape."""
+    if isinstance(names, list) and len(names) == config.num_classes:
+        return config.replace(class_names=[str(name) for name in names])
+    if config.num_classes != 1000 or not published_with(config.inner_dim, config.outer_dim):
+        return config
+    if not known_imagenet:
+        _log.warning("took the 1,000 classes to be ImageNet's; pass class_names= if they are not")
+    return config.replace(class_names=imagenet_names())
+
+
+def _layers_with(state: State, block: str) -> tuple[int, ...]:
+    matches = (re.match(rf"blocks\.(\d+)\.{block}\.", key) for key in state)
+    return tuple(sorted({int(match[1]) for match in matches if match}))
+
+
+def _heads(c: int, d: int, told: dict[str, Any]) -> dict[str, Any]:
+    published = published_with(c, d)
+    names = ("inner_heads", "outer_heads")
+    heads = {name: told.get(name, getattr(published, name, None)) for name in names}
+    if None in heads.values():
+        raise ValueError(
+            f"it does not record head counts, and its widths ({c} and {d}) are no published model's: use "
+            "tnt.load(..., inner_heads=..., outer_heads=...), with patch_size=... if that was not 16"
+        )
+    return heads
+
+
+def _pixel_sizes(side: int, told: dict[str, Any]) -> dict[str, Any]:
+    """The tensors show the words per side. The convolution's stride is not stored."""
+    if "word_size" in told:
+        word = told["word_size"]
+    elif "patch_size" in told or side == 4:
+        word = told.get("patch_size", 16) // max(side, 1)
+    else:
+        raise ValueError(f"it has {side}x{side} words per sentence but not their size: pass patch_size=...")
+    if told.get("patch_size", word * side) != word * side:
+        raise ValueError(f"its {side}x{side} words per sentence do not fit patch_size={told['patch_size']}")
+    return {"word_size": word, "patch_size": word * side}
+
+
+def _trained_size(config: TNTConfig, sentences: int, wanted: Size | None) -> Size:
+    side = math.isqrt(sentences)
+    square = side * side == sentences
+    if wanted is not None:
+        rows, cols = config.replace(img_size=wanted).grid
+        if rows * cols == sentences and (rows == cols or not square):
+            return wanted
+        if rows * cols == sentences:
+            raise ValueError(
+                f"its {sentences} positions could be a {side}x{side} or a {rows}x{cols} grid: "
+                "pass trained_size=(height, width), the size that it was trained at"
+            )
+    if not square:
+        raise ValueError(
+            f"its {sentences} positions are no square grid: "
+            "pass trained_size=(height, width), the size that it was trained at"
+        )
+    return side * config.patch_size
