@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tnt.data.folders import ImageFolder as ImageFolder
     from tnt.data.transforms import preprocess as preprocess
+    from tnt.deploy.optimized import optimize as optimize
     from tnt.deploy.prediction import predict as predict
     from tnt.factory import tnt_b as tnt_b
     from tnt.factory import tnt_nano as tnt_nano
     from tnt.factory import tnt_s as tnt_s
     from tnt.factory import tnt_ti as tnt_ti
+    from tnt.kernels.switch import use_kernel as use_kernel
     from tnt.model.blocks import InnerBlock as InnerBlock
     from tnt.model.blocks import OuterBlock as OuterBlock
     from tnt.model.blocks import TNTBlock as TNTBlock
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `tnt --help` need not wait for torch.
 _PUBLIC = {
+    "kernels.switch": ["use_kernel"],
     "model.config": ["TNTConfig"],
     "model.embeddings": ["WordEmbedding", "SentenceEmbedding"],
     "model.blocks": ["InnerBlock", "OuterBlock", "TNTBlock"],
@@ -34,6 +37,7 @@ _PUBLIC = {
     "factory": ["tnt_nano", "tnt_ti", "tnt_s", "tnt_b"],
     "data.folders": ["ImageFolder"],
     "data.transforms": ["preprocess"],
+    "deploy.optimized": ["optimize"],
     "deploy.prediction": ["predict"],
     "training.api": ["train"],
     "training.evaluation": ["evaluate"],

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import StochasticDepth
 
+from tnt.model import dispatch
 from tnt.model.config import TNTConfig
 from tnt.model.embeddings import check_words
 from tnt.model.layers import MLP, Attention, SqueezeExcite, WordsToSentence
@@ -47,12 +48,15 @@ class InnerBlock(TransformerBlock):
     """The transformer over each sentence's words alone: (..., m, c) -> the same.
 
     All leading axes count as sentences, so stochastic depth is drawn per sentence.
+    On a CPU a fused kernel computes the same thing, wherever `dispatch` finds that it can.
     """
 
     def forward(self, words: Tensor) -> Tensor:
         if words.ndim < 3 or words.shape[-1] != self.dim:
             raise ValueError(f"expected words of shape (batch, ..., m, {self.dim}), got {tuple(words.shape)}")
-        return super().forward(words.flatten(0, -3)).reshape(words.shape)
+        flat = words.flatten(0, -3)
+        out = super().forward(flat) if dispatch.why_plain(self, flat) else dispatch.run_fused(self, flat)
+        return out.reshape(words.shape)
 
 
 class OuterBlock(TransformerBlock):

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from tnt.kernels.linear import linear
 from tnt.model.config import Design, TNTConfig
 
 # Fused CUDA attention fails from a batch of 65,536 (pytorch/pytorch#146704). The inner batch is
@@ -17,12 +18,15 @@ def learned_table(*shape: int) -> nn.Parameter:
 
 
 class Linear(nn.Linear):
-    """The paper's FC: `nn.Linear` with the paper's initialisation."""
+    """The paper's FC: `nn.Linear` with the paper's initialisation and a faster product on CPUs."""
 
     def reset_parameters(self) -> None:
         nn.init.trunc_normal_(self.weight, std=0.02)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 class Attention(nn.Module):

@@ -1,0 +1,104 @@
+"""The models and runtimes that take part in the race, each as a function of no arguments."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import timm
+import torch
+from torch import Tensor, nn
+
+import tnt
+
+# Both runtimes would otherwise send usage reports. OpenVINO's come from its converter, not needed here.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino.tools.ovc"] = None
+
+import onnxruntime
+import openvino
+
+Run = Callable[[], Tensor]
+
+
+def twins(preset: str, size: int, folder: Path, device: str) -> tuple[nn.Module, nn.Module]:
+    """timm's model and ours, with the same random weights."""
+    if preset == "tnt_nano":
+        sizes = {"embed_dim": 96, "inner_dim": 12, "depth": 4, "num_heads_inner": 2, "num_heads_outer": 3}
+        theirs = timm.models.tnt.TNT(size, 8, num_classes=10, first_stride=2, **sizes)
+        told = {"inner_heads": 2, "outer_heads": 3, "patch_size": 8}
+    else:
+        theirs = timm.create_model(f"{preset}_patch16_224", img_size=size)
+        told = {"class_names": None}
+    torch.save(theirs.state_dict(), folder / "timm.pth")
+    return theirs.eval().to(device), tnt.load(folder / "timm.pth", **told).to(device)
+
+
+def deit(size: int, device: str) -> nn.Module:
+    return timm.create_model("deit_small_patch16_224", img_size=size).eval().to(device)
+
+
+def eager(model: nn.Module, images: Tensor, dtype: torch.dtype) -> Run:
+    """Inference, with the weights already in `dtype`."""
+    images = images.to(dtype)
+    return torch.no_grad()(lambda: model(images))
+
+
+def training_step(model: nn.Module, images: Tensor, dtype: torch.dtype) -> Run:
+    """Forward, backward and AdamW. The rate is 0, so that the twins stay comparable."""
+    optimizer = torch.optim.AdamW(model.train().parameters(), lr=0.0, fused=True)
+    labels = torch.zeros(len(images), dtype=torch.long, device=images.device)
+
+    def step() -> Tensor:
+        with torch.autocast(images.device.type, dtype, enabled=dtype != torch.float32):
+            logits = model(images)
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(logits.float(), labels).backward()
+        optimizer.step()
+        return logits.detach()
+
+    return step
+
+
+def cpu_runtimes(model: nn.Module, images: Tensor, dtype: torch.dtype, file: Path) -> dict[str, Run]:
+    """The float32 `model` under OpenVINO and ONNX Runtime, exported for exactly this input shape."""
+    if not file.exists():
+        torch.onnx.export(model, (images,), file, input_names=["images"], verbose=False)
+    threads, array = torch.get_num_threads(), images.numpy()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32" if dtype == torch.float32 else "bf16",
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    compiled = openvino.Core().compile_model(file, "CPU", settings)
+    runs = {"timm OpenVINO": lambda: torch.from_numpy(compiled(array)[0])}
+    if dtype == torch.float32:  # ONNX Runtime has no bfloat16 on x86 CPUs
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        runs["timm ONNX Runtime"] = lambda: torch.from_numpy(session.run(None, {"images": array})[0])
+    return runs
+
+
+def matrix_products(dtype: torch.dtype, device: str, side: int) -> dict[str, Run]:
+    """A square product by each route that torch has. The faster one is the measured peak."""
+    a, b = torch.randn(2, side, side, device=device).to(dtype)
+    runs = {"torch.mm": lambda: a @ b}
+    if device == "cpu" and torch.backends.mkldnn.is_available():
+        packed = torch.ops.mkldnn._reorder_linear_weight(b, side)
+        runs["oneDNN"] = lambda: torch.ops.mkldnn._linear_pointwise(a, packed, None, "none", [], "")
+    return runs
+
+
+def saved_bytes(model: nn.Module, images: Tensor) -> int:
+    """The size of the storages that autograd keeps for the backward pass, parameters apart."""
+    kept = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model.train()(images)
+    parameters = {p.untyped_storage().data_ptr() for p in model.parameters()}
+    return sum(storage.nbytes() for address, storage in kept.items() if address not in parameters)

@@ -1,0 +1,1 @@
+"""Fast inference, prediction and export."""

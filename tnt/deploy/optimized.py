@@ -1,0 +1,171 @@
+"""`tnt.optimize`: an inference-only copy of a model. docs/performance.md lists what it does."""
+
+import copy
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tnt.kernels import inference, inner_block, library, switch
+from tnt.kernels.linear import HAS_ONEDNN
+from tnt.model import dispatch
+from tnt.model.embeddings import check_images
+from tnt.model.layers import attend, split_heads
+from tnt.model.network import TNT
+from tnt.weights.native import config_and_state
+
+# Images pass through in groups of about this many token values, which bounds the memory of a large batch.
+_GROUP_VALUES = 1_000_000
+
+
+def optimize(model: TNT, dtype: torch.dtype = torch.float32) -> "OptimizedTNT":
+    """A faster copy of `model` for inference, on the same device, for any batch and image size.
+
+    It takes images of any floating-point dtype, multiplies in `dtype`, and returns float32.
+    It has no gradients, cannot be moved or saved, and does not follow later changes to `model`.
+    """
+    if dtype not in (torch.float32, torch.bfloat16, torch.float16):
+        raise ValueError(f"dtype must be torch.float32, torch.bfloat16 or torch.float16, got {dtype!r}")
+    _check_unchanged(model)
+    with torch.no_grad():
+        return OptimizedTNT(model, dtype).eval()
+
+
+def _check_unchanged(model: TNT) -> None:
+    if not isinstance(model, TNT):
+        raise TypeError(f"expected a TNT, got {type(model).__name__}: unwrap it, and merge any adapters")
+    with torch.device("meta"):
+        expected = dict(TNT(config_and_state(model)[0]).named_modules())
+    for name, part in model.named_modules():
+        twin = expected.get(name)
+        same_kind = type(part) is type(twin) or (type(part) is nn.Linear and isinstance(twin, nn.Linear))
+        inexact_gelu = getattr(part, "approximate", "none") != "none"
+        if not same_kind or inexact_gelu or dispatch.is_intercepted(part):
+            raise ValueError(
+                f"{name or 'the model'} is hooked, wrapped or replaced, and an optimised copy would skip "
+                "that: remove the hook or merge the adapter first"
+            )
+
+
+class OptimizedTNT(nn.Module):
+    """What `tnt.optimize` returns. Call it like the model; `config` is the model's."""
+
+    def __init__(self, model: TNT, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.config = model.config
+        self.word_embedding = _frozen(model.word_embedding)
+        self.sentence_embedding = _frozen(model.sentence_embedding)
+        blocks = list(model.blocks)
+        self.layers = [_Layer(block, dtype, last=block is blocks[-1]) for block in blocks]
+        self.norm = _frozen(model.norm)
+        self.head = _frozen(model.head)
+        self.dtype = dtype
+
+    @torch.no_grad()
+    @torch.compiler.disable
+    def forward(self, images: Tensor) -> Tensor:
+        check_images(images, self.config.in_chans)
+        tokens = images.shape[2] * images.shape[3] / self.config.patch_size**2 + 1
+        group = max(1, int(_GROUP_VALUES / tokens / self.config.outer_dim) if images.is_cpu else len(images))
+        with torch.autocast(images.device.type, enabled=False):
+            return torch.cat([self._run(part) for part in images.float().split(group)])
+
+    def _run(self, images: Tensor) -> Tensor:
+        words = self.word_embedding(images)
+        sentences = self.sentence_embedding(words)
+        for layer in self.layers:
+            words, sentences = layer(words, sentences)
+        return self.head(self.norm(sentences[:, 0]))
+
+    def _apply(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("an optimised model cannot be moved or cast: do that first, then call tnt.optimize")
+
+
+class _Layer:
+    """A `TNTBlock`. The words and the sentences stay in float32; only the products use `dtype`."""
+
+    def __init__(self, block: Any, dtype: torch.dtype, last: bool) -> None:
+        outer, fusion = block.outer, block.fusion
+        device = outer.norm1.weight.device
+        fast = not switch.why_plain(torch.empty(0, device=device))
+        self.inner = None if block.inner is None else _frozen(block.inner)
+        self.kernel_arguments = None
+        if self.inner is not None:
+            inner = self.inner
+            if not dispatch.why_plain(inner, torch.empty(0, *block.word_shape, device=device)):
+                settings = (inner.attn.heads, inner.norm1.eps, inner.norm2.eps)
+                self.kernel_arguments = (None, dispatch.kernel_parameters(inner), *settings)
+            norm = next((n for n in (fusion.word_norm, fusion.flat_norm) if isinstance(n, nn.LayerNorm)), None)
+            self.fusion = _Product(fusion.proj, dtype, fast, norm)
+            self.fusion_norm = _frozen(fusion.out_norm)
+        self.qkv = _Product(outer.attn.qkv, dtype, fast, outer.norm1)
+        self.proj = _Product(outer.attn.proj, dtype, fast)
+        self.fc1 = _Product(outer.mlp.fc1, dtype, fast, outer.norm2, gelu=True)
+        self.fc2 = _Product(outer.mlp.fc2, dtype, fast)
+        self.excite = None if isinstance(outer.excite, nn.Identity) else _frozen(outer.excite)
+        self.heads = outer.attn.heads
+        # The head reads only the class token, unless squeeze and excitation averages over them all.
+        self.class_token_only = last and self.excite is None
+
+    def __call__(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        if self.inner is not None:
+            if self.kernel_arguments is None:
+                words = self.inner(words)
+            else:
+                words = inner_block.run(words.flatten(0, 2), *self.kernel_arguments).view(words.shape)
+            sentences[:, 1:] += self.fusion_norm(self.fusion(words.flatten(3).flatten(1, 2)).float())
+        qkv = self.qkv(sentences)
+        if self.class_token_only:
+            sentences = sentences[:, :1]
+        sentences += self.proj(self._attend(qkv, queries=sentences.shape[1]))
+        update = self.fc2(self.fc1(sentences))
+        sentences += update if self.excite is None else self.excite(update.float())
+        return words, sentences
+
+    def _attend(self, qkv: Tensor, queries: int) -> Tensor:
+        if self.qkv.use_kernel:
+            return inference.attention(qkv, self.heads, queries)
+        q, k, v = split_heads(qkv, self.heads)
+        return attend(q[:, :, :queries], k, v).transpose(1, 2).flatten(2)
+
+
+class _Product:
+    """A linear layer with the norm before it folded in, its weight packed, and the GELU after it fused."""
+
+    def __init__(
+        self, linear: nn.Linear, dtype: torch.dtype, fast: bool, norm: Any = None, gelu: bool = False
+    ) -> None:
+        weight = linear.weight.to(torch.float32, copy=True)
+        bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias.to(weight, copy=True)
+        self.norm = None if norm is None else (len(norm.weight), norm.eps)
+        if norm is not None:
+            repeats = weight.shape[1] // len(norm.weight)  # the legacy fusion normalises word by word
+            bias = bias + weight @ norm.bias.float().repeat(repeats)
+            weight = weight * norm.weight.float().repeat(repeats)
+        self.weight, self.bias = weight.to(dtype), bias.to(dtype)
+        self.gelu = gelu
+        self.use_kernel = fast and library.instruction_set is not None and dtype in inference.DTYPES
+        bfloat16 = fast and HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        self.packed = fast and HAS_ONEDNN and (dtype == torch.float32 or (dtype == torch.bfloat16 and bfloat16))
+        if self.packed:
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 512)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.norm is not None and self.use_kernel:
+            x = inference.normalize(x, *self.norm, self.bias.dtype)
+        elif self.norm is not None:
+            width, eps = self.norm
+            x = F.layer_norm(x.unflatten(-1, (x.shape[-1] // width, width)), (width,), eps=eps).flatten(-2)
+        x = x.to(self.bias.dtype)
+        if self.packed and x.numel():
+            activation = ("gelu", [], "none") if self.gelu else ("none", [], "")
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *activation)
+        if self.packed:
+            return x.new_empty(*x.shape[:-1], len(self.bias))
+        x = F.linear(x, self.weight, self.bias)
+        return F.gelu(x) if self.gelu else x
+
+
+def _frozen(module: nn.Module) -> Any:
+    return copy.deepcopy(module).float().eval().requires_grad_(False)

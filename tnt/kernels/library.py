@@ -1,0 +1,26 @@
+"""Loading the compiled kernels for this processor. They are plain C functions, not linked to torch."""
+
+import ctypes
+from importlib.util import find_spec
+
+import torch
+
+_BEST_FIRST = {"AVX512": ["avx512", "avx2", "baseline"], "AVX2": ["avx2", "baseline"]}
+
+
+def usable() -> dict[str, ctypes.CDLL]:
+    """The builds that exist and that this processor can run, the fastest first."""
+    names = _BEST_FIRST.get(torch.backends.cpu.get_cpu_capability(), ["baseline"])
+    specs = {name: find_spec(f"tnt.kernels._{name}") for name in names}
+    return {name: ctypes.CDLL(spec.origin) for name, spec in specs.items() if spec}
+
+
+BUILDS = usable()
+instruction_set = next(iter(BUILDS), None)
+
+
+def call(function: str, *arguments: object) -> None:
+    """Calls a kernel. Tensors are passed as pointers to their first element."""
+    assert instruction_set is not None
+    pointers = [ctypes.c_void_p(a.data_ptr()) if isinstance(a, torch.Tensor) else a for a in arguments]
+    getattr(BUILDS[instruction_set], function)(*pointers)

@@ -1,0 +1,74 @@
+"""The one place that chooses between the fused inner block and its plain definition."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import StochasticDepth
+
+from tnt.kernels import inner_block, library, switch
+from tnt.model.layers import MLP, Attention, Linear
+
+# What the kernel computes, part by part.
+_PARTS = {
+    "norm1": nn.LayerNorm,
+    "attn": Attention,
+    "attn.qkv": Linear,
+    "attn.proj": Linear,
+    "attn.drop": nn.Dropout,
+    "norm2": nn.LayerNorm,
+    "mlp": MLP,
+    "mlp.fc1": Linear,
+    "mlp.act": nn.GELU,
+    "mlp.fc2": Linear,
+    "mlp.drop": nn.Dropout,
+    "excite": nn.Identity,
+    "drop_path": StochasticDepth,
+}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
+
+
+def why_plain(block: Any, words: Tensor) -> str | None:
+    """Why this inner block must run as plain PyTorch on these words, or None if the kernel may."""
+    if reason := switch.why_plain(words):
+        return reason
+    if library.instruction_set is None:
+        return "the kernel was not built: install again with a C++ compiler on the PATH"
+    if words.shape[-2] != inner_block.WORDS:
+        return f"the kernel takes {inner_block.WORDS} words per sentence, not {words.shape[-2]}"
+    if any(len(hooks) for hooks in _GLOBAL_HOOKS):
+        return "a global module hook is registered"
+    for name, kind in _PARTS.items():
+        parent, _, child = name.rpartition(".")
+        part = getattr(getattr(block, parent) if parent else block, child, None)
+        if type(part) is not kind or is_intercepted(part):
+            return f"the block's {name} is hooked, wrapped or replaced"
+    if block.mlp.act.approximate != "none":
+        return "the block's GELU is not the exact one"
+    drops = (block.attn.drop, block.mlp.drop)
+    if (block.attn.training and block.attn.attn_drop_rate) or any(d.training and d.p for d in drops):
+        return "dropout is on"
+    return switch.why_plain(*kernel_parameters(block))
+
+
+def is_intercepted(module: Any) -> bool:
+    """Whether calling the module does more than its class's `forward`."""
+    return "forward" in module.__dict__ or any(len(getattr(module, name)) for name in _HOOKS)
+
+
+def kernel_parameters(block: Any) -> list[Tensor]:
+    parameters = []
+    for layer in (block.norm1, block.attn.qkv, block.attn.proj, block.norm2, block.mlp.fc1, block.mlp.fc2):
+        weight, bias = layer.weight, layer.bias
+        parameters += [weight, weight.new_zeros(len(weight)) if bias is None and weight is not None else bias]
+    return parameters
+
+
+def run_fused(block: Any, words: Tensor) -> Tensor:
+    keep = None
+    if block.drop_path.training and block.drop_path.p:
+        ones = words.new_ones(words.shape[0])  # draws the same random numbers as the plain block
+        keep = torch.stack([block.drop_path(ones), block.drop_path(ones)])
+    parameters = kernel_parameters(block)
+    return inner_block.inner_block(words, keep, parameters, block.attn.heads, block.norm1.eps, block.norm2.eps)
