@@ -1,7 +1,10 @@
 """What a model costs, part by part."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tnt.kernels import library
+from tnt.model import dispatch
+from tnt.model.blocks import InnerBlock
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 
@@ -16,6 +19,28 @@ class Split(NamedTuple):
     @property
     def total(self) -> int:
         return sum(self)
+
+
+def summary(model: TNT) -> dict[str, Any]:
+    """What `tnt info` prints."""
+    sizes, work = parameters(model), multiply_adds(model.config)
+    return {
+        "parameters": {**sizes._asdict(), "total": sizes.total},
+        "multiply_adds": {**work._asdict(), "total": work.total},
+        "ratio_to_vit": work.total / vit_multiply_adds(model.config),
+        "inner_path": inner_path(model),
+    }
+
+
+def inner_path(model: TNT) -> str:
+    """How the inner blocks would run now, and why."""
+    blocks = [part for part in model.modules() if isinstance(part, InnerBlock)]
+    if not blocks:
+        return "none in this model"
+    words = next(model.parameters()).new_empty(0, model.config.num_words, model.config.inner_dim)
+    if reason := next(filter(None, (dispatch.why_plain(block, words) for block in blocks)), None):
+        return f"plain PyTorch, because {reason}"
+    return f"fused kernel ({library.instruction_set}, the widest build that this processor runs)"
 
 
 def parameters(model: TNT) -> Split:

@@ -13,7 +13,8 @@ from tnt.model import dispatch
 from tnt.model.embeddings import check_images
 from tnt.model.layers import attend, split_heads
 from tnt.model.network import TNT
-from tnt.weights.native import config_and_state
+from tnt.model.stock import require_stock
+from tnt.weights.adapt import check
 
 # Images pass through in groups of about this many token values, which bounds the memory of a large batch.
 _GROUP_VALUES = 1_000_000
@@ -27,25 +28,10 @@ def optimize(model: TNT, dtype: torch.dtype = torch.float32) -> "OptimizedTNT":
     """
     if dtype not in (torch.float32, torch.bfloat16, torch.float16):
         raise ValueError(f"dtype must be torch.float32, torch.bfloat16 or torch.float16, got {dtype!r}")
-    _check_unchanged(model)
+    require_stock(model)
+    check(model.state_dict(), model.config)
     with torch.no_grad():
         return OptimizedTNT(model, dtype).eval()
-
-
-def _check_unchanged(model: TNT) -> None:
-    if not isinstance(model, TNT):
-        raise TypeError(f"expected a TNT, got {type(model).__name__}: unwrap it, and merge any adapters")
-    with torch.device("meta"):
-        expected = dict(TNT(config_and_state(model)[0]).named_modules())
-    for name, part in model.named_modules():
-        twin = expected.get(name)
-        same_kind = type(part) is type(twin) or (type(part) is nn.Linear and isinstance(twin, nn.Linear))
-        inexact_gelu = getattr(part, "approximate", "none") != "none"
-        if not same_kind or inexact_gelu or dispatch.is_intercepted(part):
-            raise ValueError(
-                f"{name or 'the model'} is hooked, wrapped or replaced, and an optimised copy would skip "
-                "that: remove the hook or merge the adapter first"
-            )
 
 
 class OptimizedTNT(nn.Module):
@@ -96,7 +82,9 @@ class _Layer:
             if not dispatch.why_plain(inner, torch.empty(0, *block.word_shape, device=device)):
                 settings = (inner.attn.heads, inner.norm1.eps, inner.norm2.eps)
                 self.kernel_arguments = (None, dispatch.kernel_parameters(inner), *settings)
-            norm = next((n for n in (fusion.word_norm, fusion.flat_norm) if isinstance(n, nn.LayerNorm)), None)
+            norm = next(
+                (n for n in (fusion.word_norm, fusion.flat_norm) if isinstance(n, nn.LayerNorm)), None
+            )
             self.fusion = _Product(fusion.proj, dtype, fast, norm)
             self.fusion_norm = _frozen(fusion.out_norm)
         self.qkv = _Product(outer.attn.qkv, dtype, fast, outer.norm1)
@@ -147,7 +135,9 @@ class _Product:
         self.gelu = gelu
         self.use_kernel = fast and library.instruction_set is not None and dtype in inference.DTYPES
         bfloat16 = fast and HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        self.packed = fast and HAS_ONEDNN and (dtype == torch.float32 or (dtype == torch.bfloat16 and bfloat16))
+        self.packed = (
+            fast and HAS_ONEDNN and (dtype == torch.float32 or (dtype == torch.bfloat16 and bfloat16))
+        )
         if self.packed:
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 512)
 

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from tnt.kernels.switch import why_plain
 
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
+    "AVX"
+)
 _LEAST_WORK = 2**24  # multiply-adds; below this the convolution's set-up costs more than it saves
 
 

@@ -71,4 +71,6 @@ def run_fused(block: Any, words: Tensor) -> Tensor:
         ones = words.new_ones(words.shape[0])  # draws the same random numbers as the plain block
         keep = torch.stack([block.drop_path(ones), block.drop_path(ones)])
     parameters = kernel_parameters(block)
-    return inner_block.inner_block(words, keep, parameters, block.attn.heads, block.norm1.eps, block.norm2.eps)
+    return inner_block.inner_block(
+        words, keep, parameters, block.attn.heads, block.norm1.eps, block.norm2.eps
+    )

@@ -29,7 +29,7 @@ def save(model: nn.Module, folder: StrPath) -> None:
     """
     config, state = config_and_state(model)
     folder = Path(folder).expanduser()
-    live = _earlier_weights(folder)
+    live = earlier_weights(folder)
     folder.mkdir(parents=True, exist_ok=True)
     document = describe(config)
     data = serialize({k: v.cpu().contiguous() for k, v in state.items()}, {"tnt": json.dumps(document)})
@@ -110,7 +110,7 @@ def weights_in(folder: Path, document: dict[str, Any]) -> Path:
     return folder / WEIGHTS
 
 
-def _earlier_weights(folder: Path) -> Path | None:
+def earlier_weights(folder: Path) -> Path | None:
     """The weights of the model now in the folder. Raises if the files there are not ours to replace."""
     config, weights = folder / CONFIG, folder / WEIGHTS
     if config.exists() and is_ours(document := read_json(config)):

@@ -1,0 +1,44 @@
+"""The `tnt` command. Nothing here imports torch before a command runs, so that help is quick."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import tyro
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from tnt.cli.inspect import info
+from tnt.cli.predict import evaluate, predict
+from tnt.cli.train import train
+
+_COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "info": info}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    log = logging.getLogger("tnt")
+    log.setLevel(logging.INFO)
+    for stream in (sys.stdout, sys.stderr):  # a name that the terminal cannot show is escaped
+        getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
+    try:
+        with logging_redirect_tqdm([log]):
+            status = tyro.extras.subcommand_cli_from_dict(
+                _COMMANDS,  # type: ignore[arg-type]
+                prog="tnt",
+                description="Train, score and ship Transformer in Transformer image classifiers.",
+                args=arguments,
+                config=(tyro.conf.FlagCreatePairsOff,),
+            )
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (ValueError, OSError, ImportError, FloatingPointError) as error:
+        # A loader process's error arrives below a copy of its traceback.
+        message = str(error).strip()
+        message = message.splitlines()[-1] if "Traceback" in message else " ".join(message.splitlines())
+        print(f"tnt: error: {message}", file=sys.stderr)
+        return 1
+    return status or 0

@@ -1,0 +1,29 @@
+"""What several commands share."""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tnt.model.network import TNT
+
+
+def open_for_use(name: str) -> "TNT":
+    """MODEL, for a command that runs it. A preset gets its published weights if it has any."""
+    from tnt.factory import PRESETS, open_model
+    from tnt.weights.catalogue import REPOSITORIES
+
+    published = (name, "released") in REPOSITORIES
+    if name in PRESETS and not published:
+        logging.getLogger("tnt").warning("%s has no published weights: this model is untrained", name)
+    return open_model(name, published).eval()
+
+
+def open_optimized(name: str, device: str | None, precision: str, no_kernel: bool) -> Any:
+    import torch
+
+    import tnt
+    from tnt.training.world import pick_device
+
+    target = pick_device(device)
+    with tnt.use_kernel(not no_kernel):
+        return tnt.optimize(open_for_use(name).to(target), getattr(torch, precision))

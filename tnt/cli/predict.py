@@ -1,0 +1,108 @@
+"""`tnt eval` and `tnt predict`."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+
+from tnt._files import to_json
+from tnt._text import listing
+from tnt.cli.common import open_optimized
+from tnt.training.settings import Precision
+
+
+def evaluate(
+    model: str,
+    data: Path,
+    /,
+    json: bool = False,
+    top_k: int = 5,
+    batch_size: int = 64,
+    skip_unreadable: bool = False,
+    device: str | None = None,
+    precision: Precision = "float32",
+    no_kernel: bool = False,
+) -> None:
+    """Score a model on labelled images.
+
+    Args:
+        model: A preset, file, folder or hub id.
+        data: One split's folder, with one folder per class.
+        json: Print one JSON object.
+        top_k: The k of top-k accuracy.
+        batch_size: Images read at a time.
+        skip_unreadable: List unreadable images and go on without them.
+        device: cpu, cuda or mps. Unset: the best there is.
+        precision: The precision of the matrix products.
+        no_kernel: Use plain PyTorch operators only.
+    """
+    import tnt
+    from tnt.training.world import default_workers, pick_device
+
+    fast = open_optimized(model, device, precision, no_kernel)
+    workers = default_workers(pick_device(device))
+    with tnt.use_kernel(not no_kernel):
+        scores = tnt.evaluate(
+            fast, data, top_k=top_k, batch_size=batch_size, skip_unreadable=skip_unreadable, workers=workers
+        )
+    if json:
+        print(to_json(scores))
+        return
+    print(f"{scores['count']} images: top-1 {scores['top1']:.2%}, ", end="")
+    print(f"top-{scores['k']} {scores['topk']:.2%}, loss {scores['loss']:.4f}")
+    for name, each in scores["per_class"].items():
+        print(f"{each['top1']:8.2%} of {each['count']:<6} {name}")
+
+
+def predict(
+    model: str,
+    paths: tuple[str, ...],
+    /,
+    json: bool = False,
+    top_k: int = 5,
+    batch_size: int = 32,
+    device: str | None = None,
+    precision: Precision = "float32",
+    no_kernel: bool = False,
+) -> int:
+    """Name the likeliest classes of images.
+
+    Args:
+        model: A preset, file, folder or hub id.
+        paths: Image files, and folders to search at any depth.
+        json: Print a line of JSON per image.
+        top_k: Classes per image.
+        batch_size: Images read at a time.
+        device: cpu, cuda or mps. Unset: the best there is.
+        precision: The precision of the matrix products.
+        no_kernel: Use plain PyTorch operators only.
+    """
+    import tnt
+    from tnt.data.folders import find_images
+    from tnt.deploy.prediction import predict_files
+
+    if not paths:
+        raise ValueError("give at least one image or folder")
+    files: list[str] = []
+    others: list[str] = []
+    faults = 0
+    for path in paths:
+        found = list(find_images(path, others)) if os.path.isdir(path) else [path]
+        files += found
+        if not found:
+            faults += 1
+            print(f"tnt: error: {path} holds no images", file=sys.stderr)
+    if others:
+        logging.getLogger("tnt").warning("left out non-images: %s", listing(others))
+
+    fast = open_optimized(model, device, precision, no_kernel)
+    with tnt.use_kernel(not no_kernel):
+        for path, result in predict_files(fast, files, top_k, batch_size):
+            if isinstance(result, ValueError):
+                faults += 1
+                print(f"tnt: error: {result}", file=sys.stderr)
+            elif json:
+                print(to_json({"path": path, "predictions": [each._asdict() for each in result]}))
+            else:
+                print(f"{path}: " + ", ".join(f"{label} {probability:.1%}" for label, probability in result))
+    return 1 if faults else 0

@@ -1,0 +1,1 @@
+"""Reading images, class folders and splits, and turning images into inputs."""

@@ -1,0 +1,126 @@
+"""The one image reader, for training and prediction alike."""
+
+import io
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from tnt._files import StrPath
+
+with suppress(ImportError):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+MAX_PIXELS = 250_000_000
+
+# Files with these endings are images, so failing to read one is an error. Others are told by content.
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".hif", ".jp2", ".jxl", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".psd", ".svg"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"),
+)
+_NOT_PHOTOS = ("EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG")  # Pillow would hand these to other programs
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # from the TIFF standard
+_limit_lock = threading.Lock()
+
+
+def read_image(source: StrPath | Image.Image, least_side: int | None = None) -> Image.Image:
+    """The picture as a viewer would show it: upright, 8-bit RGB, with transparency on white.
+
+    A JPEG is decoded at a reduced scale if both its sides stay at least `least_side` long.
+    Raises ValueError, with the file's name and the cause, if it cannot be read.
+    """
+    if isinstance(source, Image.Image):
+        return _to_rgb(source)
+    try:
+        with _opened(source) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if least_side:
+                image.draft(None, (least_side, least_side))
+            return _to_rgb(image)
+    except Exception as error:  # decoders raise all kinds on damaged files
+        raise ValueError(f"cannot read {source}: {_cause(source, error)}") from None
+
+
+def is_image(path: str) -> bool:
+    if path.lower().endswith(_SUFFIXES):
+        return True
+    try:
+        with _opened(path):
+            return True
+    except UnidentifiedImageError:
+        return _is_heic(path)
+    except (Image.DecompressionBombError, OSError):
+        return True  # it may be one: reading it will name the cause
+    except ValueError:
+        return False  # text that happens to start like an image
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[Image.Image]:
+    Image.init()
+    formats = [name for name in Image.ID if name not in _NOT_PHOTOS]
+    # Pillow's size limit is global and below ours. It warns above the limit and raises at twice that.
+    with _limit_lock, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
+        try:
+            with Image.open(path, formats=formats) as image:
+                yield image
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    tiff_tags = dict(getattr(image, "tag_v2", {}))
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "F" or image.mode.startswith("I"):
+        image = _to_8_bits(image, tiff_tags)
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        # Inks mean little without their profile. Viewers ignore a broken one.
+        with suppress(ImageCms.PyCMSError):
+            profile, srgb = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_8_bits(image: Image.Image, tiff_tags: dict) -> Image.Image:
+    """Scales deep grey from its whole range. Pillow's own conversion clips it at 255."""
+    values = np.asarray(image)
+    white = 1 if image.mode == "F" else 4095 if tiff_tags.get(_BITS_PER_SAMPLE) == (12,) else 65535
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(
+            f"its values run from {values.min()} to {values.max()}, not within 0 to {white}, "
+            "so black and white are unknown: rescale it to 8 or 16 bits"
+        )
+    grey = np.rint(values.astype(np.float32) * (255 / white)).astype(np.uint8)
+    if tiff_tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+        grey = 255 - grey
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _cause(path: StrPath, error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it has more than {MAX_PIXELS // 10**6} megapixels"
+    if not isinstance(error, UnidentifiedImageError):
+        return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if os.path.getsize(path) == 0:
+        return "the file is empty"
+    if _is_heic(path) and "HEIF" not in Image.ID:
+        return "HEIC needs another package: pip install pillow-heif"
+    return "it is damaged, or in no image format that Pillow reads"
+
+
+def _is_heic(path: StrPath) -> bool:
+    with open(path, "rb") as file:
+        return file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")

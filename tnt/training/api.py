@@ -1,0 +1,206 @@
+"""`tnt.train`: from data and a model to a finished run."""
+
+import logging
+import os
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from tnt._files import StrPath
+from tnt.data.datasets import split_dataset
+from tnt.data.splits import Splits, split_folder
+from tnt.factory import open_model
+from tnt.model.network import TNT
+from tnt.model.stock import require_stock
+from tnt.training import run
+from tnt.training.loop import Trainer
+from tnt.training.settings import ADJUSTABLE, Settings, resolve, validate
+from tnt.training.world import World, default_precision, default_workers, joined
+from tnt.weights import native
+from tnt.weights.adapt import build
+from tnt.weights.loading import load
+
+_log = logging.getLogger("tnt")
+
+
+def train(
+    data: Any,
+    out: StrPath,
+    *,
+    model: TNT | StrPath | None = None,
+    pretrained: bool = False,
+    img_size: int | tuple[int, int] | None = None,
+    val: Any = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str | None = None,
+    **settings: Any,
+) -> TNT:
+    """Trains a classifier, writes the run to the folder `out`, and returns its best model.
+
+    Args:
+        data: A folder with `train/` and `val/` or with bare class folders, or a Dataset of (image, label).
+        model: A TNT, which is copied and left as it is, a preset's name, or anything that `tnt.load`
+            takes. The default is `tnt_nano`, or `tnt_s` with `pretrained`.
+        pretrained: Start a preset from its published weights.
+        img_size: The size to train at, if not the model's.
+        val: The validation folder or Dataset. Without one, a share of `data` is held out.
+        resume: Go on with the run in `out`, with its recorded settings.
+        overwrite: Replace the run in `out`.
+        device: The default is CUDA, MPS or the CPU, whichever there is.
+        settings: `recipe`, `epochs`, `batch_size`, `lr`, `seed` and the others in docs/training.md.
+    """
+    chosen = {name: value for name, value in settings.items() if value is not None}
+    validate(chosen)
+    folder = Path(out).expanduser()
+    start = {"model": _name(model), "pretrained": pretrained or None, "img_size": img_size}
+
+    with joined(device) as world, ExitStack() as stack:
+        checkpoint = world.on_main(lambda: run.open_run(folder, resume, overwrite))
+        machine = {"workers": default_workers(world.device), "precision": default_precision(world.device)}
+        if checkpoint:
+            chosen = _resumed_settings(checkpoint, chosen, start, world)
+            start = checkpoint["description"]["start"]
+        elif resume and world.is_main:
+            _log.warning("%s holds no checkpoint yet, so the run starts from the beginning", folder)
+        chosen = {**machine, "seed": 0, **chosen}
+
+        torch.manual_seed(chosen["seed"])
+        source = _source_model(model, pretrained, img_size, checkpoint)
+        splits = _splits(data, val, folder, source, chosen, world)
+        trained = _is_trained(source)
+        resolved = resolve(chosen, len(splits.train), source.config.outer_dim, trained, world.size)
+        if checkpoint:
+            _require_same_data(checkpoint["split"], splits.record)
+            network, new = source, checkpoint["description"]["new"]
+            frozen = checkpoint["description"]["frozen"]
+        else:
+            network, new, frozen = _fit_to_data(source, splits.classes, img_size, resolved, trained)
+        for name in frozen:
+            network.get_parameter(name).requires_grad_(False)
+
+        trainer = Trainer(network, new, splits, resolved, world, folder)
+        description = {"start": start, "settings": asdict(resolved), "new": new, "frozen": frozen}
+        description |= {"device": world.device.type, "processes": world.size}
+        trainer.header = {
+            "description": description,
+            "config": native.describe(network.config),
+            "split": splits.record,
+        }
+        if checkpoint:
+            trainer.restore(checkpoint)
+
+        def claim_folder() -> None:
+            stack.enter_context(run.locked(folder))
+            if not checkpoint:
+                run.open_run(folder, False, overwrite)  # checking the data may have taken long
+                run.clear(folder)
+                trainer.checkpoint()
+            run.write_description(folder, description, splits.record)
+            sizes = (len(splits.train), len(splits.val), len(splits.classes))
+            plan = (resolved.recipe, resolved.epochs, resolved.batch_size, resolved.lr, world.device)
+            _log.info("%d training and %d validation images of %d classes", *sizes)
+            _log.info("recipe %s: %d epochs, batches of %d, rate %.2g, on %s", *plan)
+
+        world.on_main(claim_folder)
+        trainer.fit()
+        if world.is_main:
+            best = trainer.progress["best"]
+            summary = (best["weights"], best["epoch"], 100 * best["top1"], folder)
+            _log.info("kept the %s weights of epoch %d, validation top-1 %.2f%%, in %s", *summary)
+        return world.on_main(lambda: load(folder))
+
+
+def _name(model: TNT | StrPath | None) -> str | None:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else None
+
+
+def _source_model(model: Any, pretrained: bool, img_size: Any, checkpoint: dict[str, Any] | None) -> TNT:
+    if checkpoint:
+        return build(checkpoint["model"], native.parse(checkpoint["config"], "the checkpoint"))
+    if model is None or _name(model):
+        overrides = {} if img_size is None else {"img_size": img_size}
+        return open_model(model or ("tnt_s" if pretrained else "tnt_nano"), pretrained, **overrides)
+    if pretrained:
+        raise ValueError("pretrained=True goes with a preset's name, not with a model that is already built")
+    require_stock(model)
+    return model
+
+
+def _splits(data: Any, val: Any, out: Path, model: TNT, chosen: dict[str, Any], world: World) -> Splits:
+    if val is not None and bool(_name(data)) != bool(_name(val)):
+        raise TypeError("data and val must both be folders or both be Datasets")
+    if not _name(data):
+        return split_dataset(data, val, model.config.labels, chosen["seed"])
+    root, val_root = Path(data).expanduser(), val and Path(val).expanduser()
+    if out.resolve().is_relative_to(root.resolve()):
+        raise ValueError(f"{out} is inside {root}, where it would be read as data: put the run elsewhere")
+    options = (chosen["seed"], chosen.get("skip_unreadable", False), chosen["workers"])
+    return world.on_main(lambda: split_folder(root, val_root, *options))
+
+
+def _is_trained(model: TNT) -> bool:
+    """Norms start at exactly one, and any training moves them."""
+    return any(bool((part.weight != 1).any()) for part in model.modules() if isinstance(part, nn.LayerNorm))
+
+
+def _fit_to_data(
+    source: TNT, classes: list[str], img_size: Any, settings: Settings, trained: bool
+) -> tuple[TNT, list[str], list[str]]:
+    """A copy with a head for these classes, the names of its new parameters, and of its frozen ones."""
+    if len(classes) < 2:
+        raise ValueError("training needs two classes or more: give the dataset a `classes` list")
+    if settings.freeze_backbone and not trained:
+        raise ValueError("freeze_backbone would freeze random weights: start from a trained model")
+    config, state = native.config_and_state(source)
+    drop_path_rate = 0.0 if settings.freeze_backbone else settings.drop_path_rate or config.drop_path_rate
+    wanted = config.replace(
+        class_names=classes, img_size=img_size or config.img_size, drop_path_rate=drop_path_rate
+    )
+    keeps_head = list(config.labels) == classes
+    if not keeps_head:
+        config, state = (
+            config.replace(num_classes=0),
+            {k: v for k, v in state.items() if not k.startswith("head.")},
+        )
+    network = build(state, config, wanted).float()
+    head = ["head.weight", "head.bias"]
+    frozen = [
+        name
+        for name, parameter in source.named_parameters()
+        if name not in head and (settings.freeze_backbone or not parameter.requires_grad)
+    ]
+    return network, head if settings.freeze_backbone or not keeps_head else [], frozen
+
+
+def _resumed_settings(
+    checkpoint: dict[str, Any], chosen: dict[str, Any], start: dict[str, Any], world: World
+) -> dict[str, Any]:
+    description = checkpoint["description"]
+    recorded = {**description["start"], **description["settings"]}
+    recorded["model"] = recorded["model"] or start["model"]
+    asked = {name: value for name, value in {**start, **chosen}.items() if value is not None}
+    if "batch_size" in asked:
+        asked["batch_size"] = min(asked["batch_size"], checkpoint["split"]["train_count"])
+    if changed := [name for name in asked if name not in ADJUSTABLE and asked[name] != recorded[name]]:
+        changes = ", ".join(f"{name}={recorded[name]!r}, not {asked[name]!r}" for name in changed)
+        raise ValueError(f"the run was started with {changes}: resume without that, or start a new run")
+    settings = dict(description["settings"])
+    if (description["device"], description["processes"]) != (world.device.type, world.size):
+        for name in ("workers", "precision", "accumulate"):
+            del settings[name]
+    return {**settings, **chosen}
+
+
+def _require_same_data(before: dict[str, Any], now: dict[str, Any]) -> None:
+    if changed := [
+        key
+        for key in ("classes", "train_count", "val_count", "fingerprint")
+        if before.get(key) != now.get(key)
+    ]:
+        what = "its files differ" if changed[0] == "fingerprint" else f"{changed[0]} differs"
+        raise ValueError(f"the data has changed since the run began ({what}): restore it, or start a new run")

@@ -1,0 +1,94 @@
+"""The device of this process, and the other processes if torchrun started several."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Runs `work` in the main process alone. Every process gets its result, or its error."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.is_main:
+            try:
+                outcome[0] = work()
+            except Exception as error:
+                outcome[1] = error
+        dist.broadcast_object_list(outcome)
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
+
+
+@contextmanager
+def joined(device_name: str | None) -> Iterator[World]:
+    device = pick_device(device_name)
+    ours = dist.is_torchelastic_launched() and not dist.is_initialized()
+    if ours:
+        if device.type == "cuda":
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(device)
+        # The others wait while the main process checks every file.
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=3))
+    try:
+        yield (
+            World(device, dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World(device)
+        )
+    finally:
+        if ours:
+            dist.destroy_process_group()
+
+
+def pick_device(name: str | None) -> torch.device:
+    """The named device, or else CUDA, MPS or the CPU, whichever there is."""
+    best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    if name is None:
+        return best
+    kind, _, index = str(name).partition(":")
+    count = 1 if kind == "cpu" else torch.accelerator.device_count() if kind == best.type else 0
+    if (index or "0") not in map(str, range(count)):
+        raise ValueError(f"device {name!r} is not available here: use {best.type!r}")
+    return torch.device(name)
+
+
+def default_workers(device: torch.device) -> int:
+    """Loader processes. On a CPU they take cores from the model."""
+    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(8, cores // 4 if device.type == "cpu" else max(cores - 1, 0))
+
+
+def default_precision(device: torch.device) -> str:
+    if device.type != "cuda":
+        return "float32"
+    return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
