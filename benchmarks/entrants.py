@@ -15,8 +15,8 @@ import tnt
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino.tools.ovc"] = None
 
-import onnxruntime
-import openvino
+import onnxruntime  # noqa: E402
+import openvino  # noqa: E402
 
 Run = Callable[[], Tensor]
 

@@ -82,13 +82,20 @@ def race(runs: dict[str, entrants.Run], rounds: int, device: str) -> dict[str, l
     seconds: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds + 1):
         for name in random.sample(list(runs), len(runs)):
-            time.sleep(0.1)  # the last entrant's threads spin for a while
+            # Short calls are first repeated, while the last entrant's threads stop spinning.
+            settled = time.perf_counter() + 0.2
+            while min(seconds[name], default=0) < 0.5 and time.perf_counter() < settled:
+                _finish(runs[name], device)
             start = time.perf_counter()
-            runs[name]()
-            if device == "cuda":
-                torch.cuda.synchronize()
+            _finish(runs[name], device)
             seconds[name].append(time.perf_counter() - start)
     return {name: times[1:] for name, times in seconds.items()}
+
+
+def _finish(run: entrants.Run, device: str) -> None:
+    run()
+    if device == "cuda":
+        torch.cuda.synchronize()
 
 
 def table(results: dict[str, dict]) -> str:
@@ -148,7 +155,11 @@ def main(
             seconds = race(runs | products, rounds, device)
             peaks = {route: 2 * side**3 / 1e9 / np.median(seconds.pop(route)) for route in products}
             results[name] = {"seconds": seconds, "peak_gflops": peaks, **facts}
-            print(table({name: results[name]}), f"GFLOP/s: { {k: round(v) for k, v in peaks.items()} }\n", flush=True)
+            print(
+                table({name: results[name]}),
+                f"GFLOP/s: { {k: round(v) for k, v in peaks.items()} }\n",
+                flush=True,
+            )
             (out / "results.json").write_text(json.dumps(results, indent=1))
     (out / "results.md").write_text(table(results), encoding="utf-8")
     plot(results).savefig(out / "results.png", dpi=80)

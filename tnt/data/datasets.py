@@ -72,9 +72,7 @@ class _Relabelled:
 
 def _size(dataset: Any) -> int:
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
-        raise TypeError(
-            f"expected a folder or a Dataset with indices and a length, got {type(dataset).__name__}"
-        )
+        raise TypeError(f"expected a folder or a Dataset with indices and a length, got {type(dataset).__name__}")
     if len(dataset) == 0:
         raise ValueError("the dataset is empty")
     return len(dataset)

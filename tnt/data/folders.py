@@ -72,9 +72,7 @@ def scan(
     found_names = sorted(name for name, paths in by_name.items() if paths)
     classes = found_names if classes is None else list(classes)
     labels = match_classes(found_names, classes, root)
-    return classes, [
-        (path, label) for name, label in zip(found_names, labels, strict=True) for path in by_name[name]
-    ]
+    return classes, [(path, label) for name, label in zip(found_names, labels, strict=True) for path in by_name[name]]
 
 
 def match_classes(names: Sequence[str], classes: Sequence[str], origin: object) -> list[int]:

@@ -25,7 +25,22 @@ _SUFFIXES = (
     *(".heic", ".heif", ".hif", ".jp2", ".jxl", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".psd", ".svg"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"),
 )
-_NOT_PHOTOS = ("EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG")  # Pillow would hand these to other programs
+# The commonest first. Pillow's other formats are no photos, and some would start other programs.
+_FORMATS = (
+    "JPEG",
+    "PNG",
+    "WEBP",
+    "TIFF",
+    "BMP",
+    "GIF",
+    "AVIF",
+    "HEIF",
+    "JPEG2000",
+    "PPM",
+    "PSD",
+    "ICO",
+    "TGA",
+)
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # from the TIFF standard
 _limit_lock = threading.Lock()
 
@@ -66,7 +81,7 @@ def is_image(path: str) -> bool:
 @contextmanager
 def _opened(path: StrPath) -> Iterator[Image.Image]:
     Image.init()
-    formats = [name for name in Image.ID if name not in _NOT_PHOTOS]
+    formats = [name for name in _FORMATS if name in Image.OPEN]
     # Pillow's size limit is global and below ours. It warns above the limit and raises at twice that.
     with _limit_lock, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
@@ -118,7 +133,7 @@ def _cause(path: StrPath, error: Exception) -> str:
         return "the file is empty"
     if _is_heic(path) and "HEIF" not in Image.ID:
         return "HEIC needs another package: pip install pillow-heif"
-    return "it is damaged, or in no image format that Pillow reads"
+    return "it is damaged, or in no supported image format"
 
 
 def _is_heic(path: StrPath) -> bool:

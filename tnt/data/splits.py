@@ -34,17 +34,13 @@ def split_folder(root: Path, val_root: Path | None, seed: int, skip_unreadable: 
     val_root = val_root or found_val
     classes, train = scan(train_root, leave_out=[*leave_out, *([val_root] if val_root else [])])
     if len(classes) < 2:
-        raise ValueError(
-            f"{train_root} has only one class, {classes[0]!r}: give the folder that holds them all"
-        )
+        raise ValueError(f"{train_root} has only one class, {classes[0]!r}: give the folder that holds them all")
     val = [] if val_root is None else scan(val_root, classes)[1]
 
     digests, unreadable = check_files([path for path, _ in train + val], skip_unreadable, workers)
     train, val = ([sample for sample in split if sample[0] in digests] for split in (train, val))
     if lost := set(range(len(classes))) - {label for _, label in train}:
-        raise ValueError(
-            f"no readable training image is left for {listing(classes[i] for i in sorted(lost))}"
-        )
+        raise ValueError(f"no readable training image is left for {listing(classes[i] for i in sorted(lost))}")
     if val_root is None:
         held = hold_out([label for _, label in train], [digests[path] for path, _ in train], seed)
         train, val = [s for i, s in enumerate(train) if i not in held], [train[i] for i in sorted(held)]
@@ -136,18 +132,14 @@ def _layout(root: Path) -> tuple[Path, Path | None, list[Path]]:
     for role in ("train", "val"):
         if len(splits[role]) > 1:
             raise ValueError(f"{listing(splits[role])} could each be the {role} split: keep one")
-    others = [
-        f for f in folders if not any(f in found for found in named.values()) and any(find_images(f, []))
-    ]
+    others = [f for f in folders if not any(f in found for found in named.values()) and any(find_images(f, []))]
     train, val = (next(iter(splits[role]), None) for role in ("train", "val"))
 
     if train is None:
         if named["train"] and not others and (named["val"] or named["test"]):
             return named["train"][0], None, []  # splits without class folders, which `scan` will say
         if named["test"]:
-            _log.warning(
-                "%s is never trained or validated on; rename it if it is a class", listing(named["test"])
-            )
+            _log.warning("%s is never trained or validated on; rename it if it is a class", listing(named["test"]))
         return root, val, named["test"]
     if others and not (val or named["test"]):
         raise ValueError(

@@ -24,15 +24,11 @@ def preprocess(model: Any, image: Any) -> Tensor:
     return prepare(image, model if isinstance(model, TNTConfig) else model.config)
 
 
-def prepare(
-    image: Any, config: TNTConfig, augment: Callable[[Image.Image], Image.Image] | None = None
-) -> Tensor:
+def prepare(image: Any, config: TNTConfig, augment: Callable[[Image.Image], Image.Image] | None = None) -> Tensor:
     """`preprocess`, with `augment` in place of the resize and centre crop if it is given."""
     if isinstance(image, Tensor) and image.is_floating_point():
         if image.ndim != 3 or len(image) != config.in_chans:
-            raise ValueError(
-                f"expected one image, ({config.in_chans}, height, width), got {tuple(image.shape)}"
-            )
+            raise ValueError(f"expected one image, ({config.in_chans}, height, width), got {tuple(image.shape)}")
         return image.float()
     picture = to_picture(image, config)
     return normalize(augment(picture) if augment else frame(picture, config), config)

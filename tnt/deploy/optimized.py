@@ -4,11 +4,10 @@ import copy
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tnt.kernels import inference, inner_block, library, switch
-from tnt.kernels.linear import HAS_ONEDNN
+from tnt.deploy.products import Product
+from tnt.kernels import inference, inner_block, switch
 from tnt.model import dispatch
 from tnt.model.embeddings import check_images
 from tnt.model.layers import attend, split_heads
@@ -59,7 +58,7 @@ class OptimizedTNT(nn.Module):
 
     def _run(self, images: Tensor) -> Tensor:
         words = self.word_embedding(images)
-        sentences = self.sentence_embedding(words)
+        sentences = self.sentence_embedding(words).contiguous()
         for layer in self.layers:
             words, sentences = layer(words, sentences)
         return self.head(self.norm(sentences[:, 0]))
@@ -82,15 +81,13 @@ class _Layer:
             if not dispatch.why_plain(inner, torch.empty(0, *block.word_shape, device=device)):
                 settings = (inner.attn.heads, inner.norm1.eps, inner.norm2.eps)
                 self.kernel_arguments = (None, dispatch.kernel_parameters(inner), *settings)
-            norm = next(
-                (n for n in (fusion.word_norm, fusion.flat_norm) if isinstance(n, nn.LayerNorm)), None
-            )
-            self.fusion = _Product(fusion.proj, dtype, fast, norm)
+            norm = next((n for n in (fusion.word_norm, fusion.flat_norm) if isinstance(n, nn.LayerNorm)), None)
+            self.fusion = Product(fusion.proj, dtype, fast, norm)
             self.fusion_norm = _frozen(fusion.out_norm)
-        self.qkv = _Product(outer.attn.qkv, dtype, fast, outer.norm1)
-        self.proj = _Product(outer.attn.proj, dtype, fast)
-        self.fc1 = _Product(outer.mlp.fc1, dtype, fast, outer.norm2, gelu=True)
-        self.fc2 = _Product(outer.mlp.fc2, dtype, fast)
+        self.qkv = Product(outer.attn.qkv, dtype, fast, outer.norm1)
+        self.proj = Product(outer.attn.proj, dtype, fast)
+        self.fc1 = Product(outer.mlp.fc1, dtype, fast, outer.norm2, gelu=True)
+        self.fc2 = Product(outer.mlp.fc2, dtype, fast)
         self.excite = None if isinstance(outer.excite, nn.Identity) else _frozen(outer.excite)
         self.heads = outer.attn.heads
         # The head reads only the class token, unless squeeze and excitation averages over them all.
@@ -105,10 +102,12 @@ class _Layer:
             sentences[:, 1:] += self.fusion_norm(self.fusion(words.flatten(3).flatten(1, 2)).float())
         qkv = self.qkv(sentences)
         if self.class_token_only:
-            sentences = sentences[:, :1]
-        sentences += self.proj(self._attend(qkv, queries=sentences.shape[1]))
-        update = self.fc2(self.fc1(sentences))
-        sentences += update if self.excite is None else self.excite(update.float())
+            sentences = sentences[:, :1].contiguous()
+        self.proj.add_to(sentences, self._attend(qkv, queries=sentences.shape[1]))
+        if self.excite is None:
+            self.fc2.add_to(sentences, self.fc1(sentences))
+        else:
+            sentences += self.excite(self.fc2(self.fc1(sentences)).float())
         return words, sentences
 
     def _attend(self, qkv: Tensor, queries: int) -> Tensor:
@@ -116,45 +115,6 @@ class _Layer:
             return inference.attention(qkv, self.heads, queries)
         q, k, v = split_heads(qkv, self.heads)
         return attend(q[:, :, :queries], k, v).transpose(1, 2).flatten(2)
-
-
-class _Product:
-    """A linear layer with the norm before it folded in, its weight packed, and the GELU after it fused."""
-
-    def __init__(
-        self, linear: nn.Linear, dtype: torch.dtype, fast: bool, norm: Any = None, gelu: bool = False
-    ) -> None:
-        weight = linear.weight.to(torch.float32, copy=True)
-        bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias.to(weight, copy=True)
-        self.norm = None if norm is None else (len(norm.weight), norm.eps)
-        if norm is not None:
-            repeats = weight.shape[1] // len(norm.weight)  # the legacy fusion normalises word by word
-            bias = bias + weight @ norm.bias.float().repeat(repeats)
-            weight = weight * norm.weight.float().repeat(repeats)
-        self.weight, self.bias = weight.to(dtype), bias.to(dtype)
-        self.gelu = gelu
-        self.use_kernel = fast and library.instruction_set is not None and dtype in inference.DTYPES
-        bfloat16 = fast and HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        self.packed = (
-            fast and HAS_ONEDNN and (dtype == torch.float32 or (dtype == torch.bfloat16 and bfloat16))
-        )
-        if self.packed:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 512)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if self.norm is not None and self.use_kernel:
-            x = inference.normalize(x, *self.norm, self.bias.dtype)
-        elif self.norm is not None:
-            width, eps = self.norm
-            x = F.layer_norm(x.unflatten(-1, (x.shape[-1] // width, width)), (width,), eps=eps).flatten(-2)
-        x = x.to(self.bias.dtype)
-        if self.packed and x.numel():
-            activation = ("gelu", [], "none") if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *activation)
-        if self.packed:
-            return x.new_empty(*x.shape[:-1], len(self.bias))
-        x = F.linear(x, self.weight, self.bias)
-        return F.gelu(x) if self.gelu else x
 
 
 def _frozen(module: nn.Module) -> Any:

@@ -46,9 +46,7 @@ def _problem(
     return problem
 
 
-def run(
-    words: Tensor, keep: Tensor | None, parameters: list[Tensor], heads: int, eps1: float, eps2: float
-) -> Tensor:
+def run(words: Tensor, keep: Tensor | None, parameters: list[Tensor], heads: int, eps1: float, eps2: float) -> Tensor:
     """The inner block on (sentences, 16, c) words, computed in float32 and returned in their dtype.
 
     `keep` is (2, sentences): stochastic depth's factors for the attention and the MLP.

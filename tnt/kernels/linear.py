@@ -1,8 +1,9 @@
-"""A float32 linear layer that reaches oneDNN's matrix product.
+"""A float32 linear layer on oneDNN's matrix product, which torch ships but does not use by default.
 
-On some processors that is twice as fast as torch's default one (docs/performance.md). A channels-last
-1x1 convolution is the same product, goes to oneDNN, and has all its gradients.
+On some processors it is twice as fast as the default one (docs/performance.md).
 """
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,21 +11,40 @@ from torch import Tensor
 
 from tnt.kernels.switch import why_plain
 
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
-    "AVX"
-)
-_LEAST_WORK = 2**24  # multiply-adds; below this the convolution's set-up costs more than it saves
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_LEAST_WORK = 2**23  # multiply-adds; below this oneDNN's set-up costs more than it saves
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if (
         not HAS_ONEDNN
+        or torch.compiler.is_compiling()  # the compiler makes its own choice
         or why_plain(x, weight)
-        or x.dtype != torch.float32
+        or not x.dtype == weight.dtype == torch.float32
         or torch.is_autocast_enabled("cpu")
         or x.numel() * weight.shape[0] < _LEAST_WORK
+        or x.shape[-1] != weight.shape[1]
     ):
         return F.linear(x, weight, bias)
-    pixels = x.reshape(x.shape[0] if x.ndim > 2 else 1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-    out = F.conv2d(pixels, weight[:, :, None, None], bias)
-    return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], weight.shape[0])
+    return _Linear.apply(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        # oneDNN reads a dense matrix or its transpose.
+        dense = weight if weight.T.is_contiguous() else weight.contiguous()
+        bias = None if bias is None else bias.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(x, dense, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, weight = ctx.saved_tensors
+        dx = dweight = None
+        with torch.autocast("cpu", enabled=False):
+            if ctx.needs_input_grad[0]:
+                dx = linear(grad, weight.T, None)
+            if ctx.needs_input_grad[1]:  # the first operand gets copied, so it is the narrower one
+                dweight = linear(grad.T, x.T, None) if grad.shape[1] <= x.shape[1] else linear(x.T, grad.T, None).T
+        return dx, dweight, grad.sum(0) if ctx.needs_input_grad[2] else None

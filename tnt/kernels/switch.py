@@ -32,6 +32,8 @@ def why_plain(*tensors: Tensor | None) -> str | None:
         return "the model is being exported"
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return "a torch.func transform or forward-mode differentiation is active"
+    if not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack():
+        return "a dispatch mode, such as an operation counter, is watching"
     for tensor in tensors:
         if type(tensor) not in (Tensor, nn.Parameter) or tensor is None:
             return "a tensor is missing or of a subclass"

@@ -65,6 +65,11 @@ class OuterBlock(TransformerBlock):
     Stochastic depth is drawn per image.
     """
 
+    def _class_token(self, x: Tensor) -> Tensor:
+        """`forward(x)[:, :1]`, without the work for the other tokens."""
+        x = x[:, :1] + self.drop_path(self.attn(self.norm1(x), queries=1))
+        return x + self.drop_path(self.mlp(self.norm2(x)))
+
 
 class TNTBlock(nn.Module):
     """Layer number `layer` (from 0) of the model that `config` describes.
@@ -101,12 +106,20 @@ class TNTBlock(nn.Module):
         )
 
     def forward(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        words, sentences = self._inner_and_fusion(words, sentences)
+        return words, self.outer(sentences)
+
+    def _class_token(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        words, sentences = self._inner_and_fusion(words, sentences)
+        return words, self.outer._class_token(sentences)
+
+    def _inner_and_fusion(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
         if self.inner is not None and self.fusion is not None:
             self._check(words, sentences)
             words = self.inner(words)
             fused = self.fusion(words).flatten(1, 2)
             sentences = sentences + F.pad(fused, (0, 0, 1, 0))  # the class token gets nothing
-        return words, self.outer(sentences)
+        return words, sentences
 
     def _check(self, words: Tensor, sentences: Tensor) -> None:
         check_words(words, self.word_shape)

@@ -111,9 +111,7 @@ class TNTConfig:
             ("outer_dim", "outer_heads"),
         ):
             if getattr(self, whole) % getattr(self, part):
-                raise ValueError(
-                    f"{whole}={getattr(self, whole)} must be a multiple of {part}={getattr(self, part)}"
-                )
+                raise ValueError(f"{whole}={getattr(self, whole)} must be a multiple of {part}={getattr(self, part)}")
         if self.inner_layers and self.inner_layers[-1] >= self.depth:
             raise ValueError(
                 f"inner_layers={self.inner_layers} does not fit depth={self.depth}: "

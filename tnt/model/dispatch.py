@@ -37,19 +37,30 @@ def why_plain(block: Any, words: Tensor) -> str | None:
         return "the kernel was not built: install again with a C++ compiler on the PATH"
     if words.shape[-2] != inner_block.WORDS:
         return f"the kernel takes {inner_block.WORDS} words per sentence, not {words.shape[-2]}"
-    if any(len(hooks) for hooks in _GLOBAL_HOOKS):
-        return "a global module hook is registered"
-    for name, kind in _PARTS.items():
-        parent, _, child = name.rpartition(".")
-        part = getattr(getattr(block, parent) if parent else block, child, None)
-        if type(part) is not kind or is_intercepted(part):
-            return f"the block's {name} is hooked, wrapped or replaced"
+    if reason := why_altered(block):
+        return reason
     if block.mlp.act.approximate != "none":
         return "the block's GELU is not the exact one"
     drops = (block.attn.drop, block.mlp.drop)
     if (block.attn.training and block.attn.attn_drop_rate) or any(d.training and d.p for d in drops):
         return "dropout is on"
     return switch.why_plain(*kernel_parameters(block))
+
+
+def why_altered(block: Any) -> str | None:
+    """What there is in this transformer block, beside its two equations, that a shortcut would skip."""
+    if any(len(hooks) for hooks in _GLOBAL_HOOKS):
+        return "a global module hook is registered"
+    for name, kind in _PARTS.items():
+        parent, _, child = name.rpartition(".")
+        part = getattr(getattr(block, parent) if parent else block, child, None)
+        if not is_stock(part, kind):
+            return f"the block's {name} is hooked, wrapped or replaced"
+    return None
+
+
+def is_stock(module: Any, kind: type) -> bool:
+    return type(module) is kind and not is_intercepted(module)
 
 
 def is_intercepted(module: Any) -> bool:
@@ -71,6 +82,4 @@ def run_fused(block: Any, words: Tensor) -> Tensor:
         ones = words.new_ones(words.shape[0])  # draws the same random numbers as the plain block
         keep = torch.stack([block.drop_path(ones), block.drop_path(ones)])
     parameters = kernel_parameters(block)
-    return inner_block.inner_block(
-        words, keep, parameters, block.attn.heads, block.norm1.eps, block.norm2.eps
-    )
+    return inner_block.inner_block(words, keep, parameters, block.attn.heads, block.norm1.eps, block.norm2.eps)

@@ -42,9 +42,10 @@ class Attention(nn.Module):
         self.proj = Linear(dim, dim)
         self.drop = nn.Dropout(drop_rate)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, queries: int | None = None) -> Tensor:
+        """With `queries`, only that many tokens from the front attend and are returned."""
         q, k, v = split_heads(self.qkv(x), self.heads)
-        mixed = attend(q, k, v, self.attn_drop_rate if self.training else 0.0)
+        mixed = attend(q[:, :, :queries], k, v, self.attn_drop_rate if self.training else 0.0)
         return self.drop(self.proj(rearrange(mixed, "batch head token dim -> batch token (head dim)")))
 
 

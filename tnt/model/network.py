@@ -1,12 +1,13 @@
 """The whole network: embeddings, L layers, a norm and a head."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from tnt.model.blocks import TNTBlock
+from tnt.kernels import switch
+from tnt.model import dispatch
+from tnt.model.blocks import OuterBlock, TNTBlock
 from tnt.model.config import TNTConfig
 from tnt.model.embeddings import SentenceEmbedding, WordEmbedding
 from tnt.model.layers import Linear
@@ -33,28 +34,47 @@ class TNT(nn.Module):
         self.head = new_head(config)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self._reads_class_token_alone():
+            return self.forward_head(self._features(images, class_token_alone=True))
         return self.forward_head(self.forward_features(images))
 
     def forward_features(self, images: Tensor) -> Tensor:
         """The last layer's normalised sentence tokens, (batch, 1 + n, d), the class token first."""
-        for _, sentences in self._layers(images):  # noqa: B007
-            pass
-        return self.norm(sentences)
+        return self._features(images)
 
     def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
         """Logits from `forward_features`' result or, with `pre_logits`, the class token alone."""
         return features[:, 0] if pre_logits else self.head(features[:, 0])
 
-    def _layers(self, images: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """The words and the sentences after each layer."""
+    def _features(self, images: Tensor, class_token_alone: bool = False) -> Tensor:
+        words, sentences = self._embed(images)
+        *body, last = self.blocks
+        for layer in (*body, last._class_token if class_token_alone else last):
+            words, sentences = self._run(layer, words, sentences)
+        return self.norm(sentences)
+
+    def _embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         words = self.word_embedding(images)
-        sentences = self.drop(self.sentence_embedding(words))
-        for block in self.blocks:
-            if self.grad_checkpointing:
-                words, sentences = checkpoint(block, words, sentences, use_reentrant=False)
-            else:
-                words, sentences = block(words, sentences)
-            yield words, sentences
+        return words, self.drop(self.sentence_embedding(words))
+
+    def _run(self, layer: Any, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        if self.grad_checkpointing:
+            return checkpoint(layer, words, sentences, use_reentrant=False)
+        return layer(words, sentences)
+
+    def _reads_class_token_alone(self) -> bool:
+        """Whether nothing can see the last layer's other tokens, so that they need not be computed."""
+        last: Any = self.blocks[-1]
+        return (
+            type(self) is TNT
+            and "forward_features" not in self.__dict__
+            and "forward_head" not in self.__dict__
+            and dispatch.is_stock(last, TNTBlock)
+            and dispatch.is_stock(last.outer, OuterBlock)
+            and dispatch.is_stock(self.norm, nn.LayerNorm)
+            and not dispatch.why_altered(last.outer)
+            and not switch.why_plain()
+        )
 
     def reset_classifier(self, num_classes: int) -> None:
         """Puts a new, untrained head in place and forgets the class names. 0 removes the head."""
@@ -69,9 +89,7 @@ class TNT(nn.Module):
         """Names of the norms, biases, position tables and class token."""
         return {name for name, p in self.named_parameters() if p.ndim <= 1 or name.endswith(".position")}
 
-    def parameter_groups(
-        self, lr: float, weight_decay: float = 0.05, layer_decay: float = 1.0
-    ) -> list[dict[str, Any]]:
+    def parameter_groups(self, lr: float, weight_decay: float = 0.05, layer_decay: float = 1.0) -> list[dict[str, Any]]:
         """The trainable parameters, grouped for an optimiser.
 
         The last norm and the head learn at `lr`. Each layer below them, and at last the embeddings,

@@ -158,9 +158,7 @@ def _fit_to_data(
         raise ValueError("freeze_backbone would freeze random weights: start from a trained model")
     config, state = native.config_and_state(source)
     drop_path_rate = 0.0 if settings.freeze_backbone else settings.drop_path_rate or config.drop_path_rate
-    wanted = config.replace(
-        class_names=classes, img_size=img_size or config.img_size, drop_path_rate=drop_path_rate
-    )
+    wanted = config.replace(class_names=classes, img_size=img_size or config.img_size, drop_path_rate=drop_path_rate)
     keeps_head = list(config.labels) == classes
     if not keeps_head:
         config, state = (
@@ -198,9 +196,7 @@ def _resumed_settings(
 
 def _require_same_data(before: dict[str, Any], now: dict[str, Any]) -> None:
     if changed := [
-        key
-        for key in ("classes", "train_count", "val_count", "fingerprint")
-        if before.get(key) != now.get(key)
+        key for key in ("classes", "train_count", "val_count", "fingerprint") if before.get(key) != now.get(key)
     ]:
         what = "its files differ" if changed[0] == "fingerprint" else f"{changed[0]} differs"
         raise ValueError(f"the data has changed since the run began ({what}): restore it, or start a new run")

@@ -32,9 +32,7 @@ class Tally:
     loss_sum: float = 0.0
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.pairs + other.pairs, self.top_k_hits + other.top_k_hits, self.loss_sum + other.loss_sum
-        )
+        return Tally(self.pairs + other.pairs, self.top_k_hits + other.top_k_hits, self.loss_sum + other.loss_sum)
 
     def record(self, logits: Tensor, labels: Tensor, k: int) -> None:
         self.pairs.update(zip(labels.tolist(), logits.argmax(-1).tolist(), strict=True))
@@ -77,16 +75,12 @@ def evaluate(
     sizes: Counter[int] = Counter()
     for (true, _), images in tally.pairs.items():
         sizes[true] += images
-    per_class = {
-        names[i]: {"top1": tally.pairs[i, i] / size, "count": size} for i, size in sorted(sizes.items())
-    }
+    per_class = {names[i]: {"top1": tally.pairs[i, i] / size, "count": size} for i, size in sorted(sizes.items())}
     topk = tally.top_k_hits / len(data)
     return {**tally.scores(), "topk": topk, "k": k, "per_class": per_class, "skipped": skipped}
 
 
-def count(
-    models: Sequence[Any], data: Any, k: int, batch_size: int, workers: int, world: World
-) -> list[Tally]:
+def count(models: Sequence[Any], data: Any, k: int, batch_size: int, workers: int, world: World) -> list[Tally]:
     """A tally per model, from one pass over the data. Processes share the images, without padding."""
     loader = DataLoader(
         data,
@@ -96,9 +90,7 @@ def count(
         collate_fn=partial(_batch, models[0].config),
     )
     tallies = [Tally() for _ in models]
-    for images, labels in tqdm(
-        loader, "scoring", unit="batch", leave=False, disable=None if world.is_main else True
-    ):
+    for images, labels in tqdm(loader, "scoring", unit="batch", leave=False, disable=None if world.is_main else True):
         for model, tally in zip(models, tallies, strict=True):
             with evaluating(model):
                 tally.record(model(on_device_of(model, images)).float().cpu(), labels, k)

@@ -16,9 +16,7 @@ def learning_curves(history: list[dict[str, Any]]) -> Figure:
     figure = Figure(figsize=(9, 3.5), layout="constrained")
     loss, accuracy = figure.subplots(1, 2)
     epochs = [row["epoch"] for row in history]
-    loss.plot(
-        epochs, [row["train_loss"] for row in history], ".-", color="grey", label="training (smoothed labels)"
-    )
+    loss.plot(epochs, [row["train_loss"] for row in history], ".-", color="grey", label="training (smoothed labels)")
     for axes, score, title in ((loss, "loss", "Loss"), (accuracy, "top1", "Top-1 accuracy")):
         for weights, name in (("raw", "raw"), ("ema", "EMA")):
             axes.plot(epochs, [row[weights][score] for row in history], ".-", label=f"validation, {name}")

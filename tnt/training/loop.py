@@ -173,9 +173,7 @@ class Trainer:
     def _write_records(self) -> None:
         if self.world.is_main and self.progress["best"]:
             run.write_metrics(self.folder, self.progress["history"])
-            run.write_figures(
-                self.folder, self.progress["history"], self.progress["best"], self.splits.classes
-            )
+            run.write_figures(self.folder, self.progress["history"], self.progress["best"], self.splits.classes)
 
     def _require_finite(self, value: float, what: str) -> None:
         if not math.isfinite(value):

@@ -60,9 +60,7 @@ def write_checkpoint(folder: Path, contents: dict[str, Any]) -> None:
 
 
 def write_description(folder: Path, description: dict[str, Any], split: dict[str, Any]) -> None:
-    write_text(
-        folder / "run.json", to_json({"format_version": FORMAT_VERSION, **description}, indent=2) + "\n"
-    )
+    write_text(folder / "run.json", to_json({"format_version": FORMAT_VERSION, **description}, indent=2) + "\n")
     write_text(folder / "split.json", to_json(split, indent=1) + "\n")
 
 
@@ -70,9 +68,7 @@ def write_metrics(folder: Path, history: list[dict[str, Any]]) -> None:
     write_text(folder / "metrics.jsonl", "".join(to_json(epoch) + "\n" for epoch in history))
 
 
-def write_figures(
-    folder: Path, history: list[dict[str, Any]], best: dict[str, Any], names: list[str]
-) -> None:
+def write_figures(folder: Path, history: list[dict[str, Any]], best: dict[str, Any], names: list[str]) -> None:
     from tnt.analysis.drawing import save_figure
     from tnt.training.figures import confusion_matrix, learning_curves
 

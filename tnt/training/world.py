@@ -62,9 +62,7 @@ def joined(device_name: str | None) -> Iterator[World]:
         # The others wait while the main process checks every file.
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=3))
     try:
-        yield (
-            World(device, dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World(device)
-        )
+        yield (World(device, dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World(device))
     finally:
         if ours:
             dist.destroy_process_group()

@@ -16,9 +16,7 @@ from tnt.weights.hub import locate
 from tnt.weights.infer import Size, infer_config, with_class_names
 
 
-def load(
-    source: StrPath, *, ema: bool | None = None, trained_size: Size | None = None, **overrides: Any
-) -> TNT:
+def load(source: StrPath, *, ema: bool | None = None, trained_size: Size | None = None, **overrides: Any) -> TNT:
     """Loads a file, folder or hub id saved by this library, timm, the authors or mmpretrain.
 
     Args:
