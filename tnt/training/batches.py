@@ -8,6 +8,7 @@ import hashlib
 import math
 import random
 import signal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import InterpolationMode, v2
 
 from tnt.data.datasets import collate
-from tnt.data.transforms import prepare
+from tnt.data.transforms import frame, prepare
 from tnt.model.config import TNTConfig
 from tnt.training.settings import Settings
 from tnt.training.world import World
@@ -40,11 +41,13 @@ class Epoch(Dataset[tuple[Tensor, Tensor, int]]):
         generator = torch.Generator().manual_seed(derive_seed(settings.seed, "order", epoch))
         self.order = torch.randperm(len(data), generator=generator)
 
-        size, mode = config.input_size, InterpolationMode(config.interpolation)
-        aspect = size[1] / size[0]
-        augment: list[Any] = [
-            v2.RandomResizedCrop(size, (settings.crop_scale, 1), (aspect * 3 / 4, aspect * 4 / 3), mode)
-        ]
+        mode = InterpolationMode(config.interpolation)
+        augment: list[Any] = [partial(frame, config=config)]
+        if settings.crop_scale < 1:
+            height, width = config.input_size
+            stretch = min(4 / 3, 1 / settings.crop_scale)
+            ratios = (width / height / stretch, width / height * stretch)
+            augment = [v2.RandomResizedCrop((height, width), (settings.crop_scale, 1), ratios, mode)]
         if settings.flip:
             augment.append(v2.RandomHorizontalFlip())
         if settings.rand_augment:

@@ -24,7 +24,7 @@ class Settings:
     label_smoothing: float = 0.1
     clip_norm: float = 1.0
     drop_path_rate: float = 0.0
-    crop_scale: float = 0.7  # the least share of the photo's area that a random crop keeps
+    crop_scale: float = 1.0  # the least share of the photo's area that a random crop keeps; 1 is off
     flip: bool = True
     rand_augment: int = 0  # the magnitude
     mixup: float = 0.0
@@ -105,7 +105,7 @@ def resolve(chosen: dict[str, Any], images: int, width: int, trained: bool, proc
 
     rates = {
         "finetune": 5e-5 * math.sqrt(batch / 32 * 384 / width),
-        "scratch": 1.5e-3 * math.sqrt(batch / 64 * 96 / width),
+        "scratch": 2.5e-3 * math.sqrt(batch / 64) * min(1, 96 / width),
         "imagenet": 1e-3 * batch / 1024,
     }
     lr = chosen.get("lr", rates[recipe])
@@ -114,6 +114,8 @@ def resolve(chosen: dict[str, Any], images: int, width: int, trained: bool, proc
     # The paper's EMA averages over the last fifteenth of its run. So does this one.
     ema_decay = min(max(1 - 15 / (epochs * math.ceil(images / batch)), 0.0), 0.99996)
     derived = {"epochs": epochs, "lr": lr, "new_lr": new_lr, "ema_decay": ema_decay}
+    # From scratch, crops slow learning down and pay only once each image has been seen many times.
+    derived["crop_scale"] = min(1, max(0.6, 1 - (epochs - 10) / 200))
     derived["accumulate"] = math.ceil(batch / processes / 128)
     return Settings(**{"recipe": recipe, **derived, **_RECIPES[recipe], **chosen, "batch_size": batch})
 
