@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tnt.data.folders import ImageFolder as ImageFolder
     from tnt.data.transforms import preprocess as preprocess
+    from tnt.deploy.exporting import export as export
     from tnt.deploy.optimized import optimize as optimize
     from tnt.deploy.prediction import predict as predict
     from tnt.factory import tnt_b as tnt_b
@@ -37,6 +38,7 @@ _PUBLIC = {
     "factory": ["tnt_nano", "tnt_ti", "tnt_s", "tnt_b"],
     "data.folders": ["ImageFolder"],
     "data.transforms": ["preprocess"],
+    "deploy.exporting": ["export"],
     "deploy.optimized": ["optimize"],
     "deploy.prediction": ["predict"],
     "training.api": ["train"],

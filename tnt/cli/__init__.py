@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import tyro
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from tnt.cli.inspect import info
+from tnt.cli.inspect import explain, export, info
 from tnt.cli.predict import evaluate, predict
 from tnt.cli.train import train
 
-_COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "info": info}
+_COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "info": info, "explain": explain, "export": export}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,9 +1,11 @@
-"""`tnt info`."""
+"""`tnt info`, `tnt explain` and `tnt export`."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 from tnt._files import to_json
 from tnt._text import listing
+from tnt.cli.common import open_for_use
 
 
 def info(model: str, /, json: bool = False, no_kernel: bool = False) -> None:
@@ -34,3 +36,37 @@ def info(model: str, /, json: bool = False, no_kernel: bool = False) -> None:
         print(f"{part:<10}{count:>14,}{facts['multiply_adds'][part]:>18,}")
     print(f"\n{facts['ratio_to_vit']:.2f} times the multiply-adds of a plain ViT of this width and depth")
     print(f"inner blocks: {facts['inner_path']}")
+
+
+def explain(model: str, image: Path, /, out: Path) -> None:
+    """Draw a sheet with the prediction for one image, and where the model looked.
+
+    Args:
+        model: A preset, file, folder or hub id.
+        image: The photo.
+        out: The file to write: .png, .jpg, .svg or .pdf.
+    """
+    if out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
+        raise ValueError(f"{out}: the name must end in .png, .jpg, .svg or .pdf")
+    if out.exists() and out.samefile(image):
+        raise ValueError(f"{out} is the photo itself: choose another name")
+    from tnt.analysis import plot_explanation
+    from tnt.analysis.drawing import save_figure
+
+    figure = plot_explanation(open_for_use(model), image)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    save_figure(figure, out)
+    print(f"wrote {out}")
+
+
+def export(model: str, /, out: Path) -> None:
+    """Write a model as a file that runs without this package, and check it.
+
+    Args:
+        model: A preset, file, folder or hub id.
+        out: The file to write: .onnx, or .pt2 for a torch.export program.
+    """
+    import tnt
+
+    difference = tnt.export(open_for_use(model), out)
+    print(f"wrote {out}; its logits are within {difference:.1e} of the model's")

@@ -1,5 +1,7 @@
 """From pixels to words, and from words to the first sentence tokens."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -77,6 +79,11 @@ class SentenceEmbedding(nn.Module):
         if self.position is None:
             return sentences
         return sentences + resize_positions(self.position, self.grid, (rows, cols))
+
+
+def word_map(words: Tensor) -> Tensor:
+    """Puts each word where its pixels are: (batch, rows, columns, m, c) -> (batch, c, height / s, width / s)."""
+    return rearrange(words, "b row col (y x) c -> b c (row y) (col x)", y=math.isqrt(words.shape[3]))
 
 
 def resize_positions(table: Tensor, grid: tuple[int, int], new_grid: tuple[int, int]) -> Tensor:

@@ -1,7 +1,9 @@
 """The whole network: embeddings, L layers, a norm and a head."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from einops import rearrange
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -9,7 +11,7 @@ from tnt.kernels import switch
 from tnt.model import dispatch
 from tnt.model.blocks import OuterBlock, TNTBlock
 from tnt.model.config import TNTConfig
-from tnt.model.embeddings import SentenceEmbedding, WordEmbedding
+from tnt.model.embeddings import SentenceEmbedding, WordEmbedding, word_map
 from tnt.model.layers import Linear
 
 
@@ -46,6 +48,47 @@ class TNT(nn.Module):
         """Logits from `forward_features`' result or, with `pre_logits`, the class token alone."""
         return features[:, 0] if pre_logits else self.head(features[:, 0])
 
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | Sequence[int] | None = None,
+        return_prefix_tokens: bool = False,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+        return_words: bool = False,
+    ) -> Any:
+        """`forward_features`' result and a list of sentence maps, (batch, d, rows, columns), shallowest first.
+
+        Args:
+            indices: The layers, from 0 or from the end; or how many of the last; or None for all.
+            return_prefix_tokens: Make each entry a tuple, with the class token, (batch, 1, d), second.
+            norm: Apply the last norm to the sentences.
+            stop_early: Run no layer beyond the last one asked for.
+            output_fmt: "NLC" gives (batch, positions, channels) in place of maps.
+            intermediates_only: Return the list alone.
+            return_words: Make each entry a tuple, with the word map, (batch, c, height / s, width / s), last.
+        """
+        if output_fmt not in ("NCHW", "NLC"):
+            raise ValueError(f"output_fmt must be 'NCHW' or 'NLC', got {output_fmt!r}")
+        layers = select_layers(indices, len(self.blocks))
+        words, sentences = self._embed(x)
+        rows = -(-x.shape[2] // self.config.patch_size)
+        entries = []
+        for layer, block in enumerate(self.blocks):
+            if layer > max(layers) and (stop_early or intermediates_only):
+                break
+            words, sentences = self._run(block, words, sentences)
+            if layer in layers:
+                tokens = self.norm(sentences) if norm else sentences
+                maps = [rearrange(tokens[:, 1:], "b (row col) d -> b d row col", row=rows)]
+                maps += [word_map(words)] if return_words else []
+                entry = [each.contiguous() if output_fmt == "NCHW" else each.flatten(2).mT for each in maps]
+                entry[1:1] = [tokens[:, :1]] if return_prefix_tokens else []
+                entries.append(tuple(entry) if len(entry) > 1 else entry[0])
+        return entries if intermediates_only else (self.norm(sentences), entries)
+
     def _features(self, images: Tensor, class_token_alone: bool = False) -> Tensor:
         words, sentences = self._embed(images)
         *body, last = self.blocks
@@ -66,15 +109,16 @@ class TNT(nn.Module):
         """Whether nothing can see the last layer's other tokens, so that they need not be computed."""
         last: Any = self.blocks[-1]
         return (
-            type(self) is TNT
-            and "forward_features" not in self.__dict__
-            and "forward_head" not in self.__dict__
+            not self._overrides("forward_features", "forward_head")
             and dispatch.is_stock(last, TNTBlock)
             and dispatch.is_stock(last.outer, OuterBlock)
             and dispatch.is_stock(self.norm, nn.LayerNorm)
             and not dispatch.why_altered(last.outer)
             and not switch.why_plain()
         )
+
+    def _overrides(self, *methods: str) -> bool:
+        return any(name in self.__dict__ or getattr(type(self), name) is not getattr(TNT, name) for name in methods)
 
     def reset_classifier(self, num_classes: int) -> None:
         """Puts a new, untrained head in place and forgets the class names. 0 removes the head."""
@@ -109,3 +153,15 @@ class TNT(nn.Module):
 
 def new_head(config: TNTConfig) -> nn.Module:
     return Linear(config.outer_dim, config.num_classes) if config.num_classes else nn.Identity()
+
+
+def select_layers(indices: int | Sequence[int] | None, depth: int) -> list[int]:
+    """As in timm: None is all layers, an integer the last so many, and negative indices count from the end."""
+    if indices is None or isinstance(indices, int):
+        count = depth if indices is None else indices
+        if not 0 < count <= depth:
+            raise ValueError(f"cannot take the last {count} of {depth} layers")
+        return list(range(depth - count, depth))
+    if len(indices) == 0 or not all(-depth <= index < depth for index in indices):
+        raise ValueError(f"layers must be from {-depth} to {depth - 1}, got {indices}")
+    return [index % depth for index in indices]

@@ -37,6 +37,8 @@ def require_stock(model: TNT) -> None:
     for name, part in model.named_modules():
         twin = expected.get(name)
         same_kind = type(part) is type(twin) or (type(part) is nn.Linear and isinstance(twin, nn.Linear))
+        if part is model:
+            same_kind = not model._overrides("forward", "forward_features", "forward_head")
         same_settings = all(getattr(part, a, None) == getattr(twin, a, None) for a in ("approximate", "eps"))
         if not same_kind or not same_settings or is_intercepted(part):
             raise ValueError(

@@ -14,6 +14,7 @@ from tnt._files import StrPath, atomic, read_json, to_json
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 from tnt.weights.adapt import check
+from tnt.weights.card import write_card
 from tnt.weights.files import State, read_metadata, strip_wrappers
 
 FORMAT_VERSION = 1
@@ -43,6 +44,7 @@ def save(model: nn.Module, folder: StrPath) -> None:
             if live == folder / WEIGHTS and (folder / CONFIG).exists():
                 os.replace(live, folder / PREVIOUS)
     (folder / PREVIOUS).unlink(missing_ok=True)
+    write_card(folder, config, sum(tensor.numel() for tensor in state.values()))
 
 
 def config_and_state(model: nn.Module) -> tuple[TNTConfig, State]:

@@ -1,0 +1,5 @@
+"""Entry points for torch.hub.load."""
+
+from tnt import tnt_b, tnt_nano, tnt_s, tnt_ti  # noqa: F401
+
+dependencies = ["torch", "torchvision", "einops", "safetensors", "huggingface_hub"]

@@ -1,0 +1,182 @@
+"""The paper's figures, and the sheet that `tnt explain` draws.
+
+Each takes a model and one photo, as `tnt.preprocess` takes it, and returns a matplotlib Figure.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from torch import Tensor
+
+from tnt.analysis.attention import capture_attention, outer_rollout, word_rollout
+from tnt.analysis.drawing import literal
+from tnt.data.transforms import preprocess
+from tnt.deploy.prediction import predict
+from tnt.model.embeddings import word_map
+from tnt.model.network import TNT, select_layers
+from tnt.model.stock import evaluating, on_device_of
+
+
+def plot_sentence_maps(model: TNT, image: Any, layers: Sequence[int] | None = None, channels: int = 6) -> Figure:
+    """A row per layer: some channels of the sentence map, then a t-SNE of all of them. Needs scikit-learn."""
+    try:
+        from sklearn.manifold import TSNE
+    except ImportError:
+        raise ImportError("the t-SNE needs another package: pip install scikit-learn") from None
+    view = _View(model, image)
+    layers = view.layers(layers, range(len(model.blocks)))
+    figure, grid = _panels(len(layers), channels + 1, 1.7)
+    for row, layer, maps in zip(grid, layers, view.intermediates(layers), strict=True):
+        maps = maps[0].float().cpu()
+        for axes, channel in zip(row, np.linspace(0, len(maps) - 1, channels, dtype=int), strict=False):
+            axes.imshow(maps[channel])
+            axes.set_title(f"layer {layer}, channel {channel}", size=8)
+        points = maps.flatten(1).numpy()
+        tsne = TSNE(perplexity=min(30, (len(points) - 1) / 3), init="random", random_state=0)
+        row[-1].scatter(*tsne.fit_transform(points).T, s=3)
+        row[-1].set_title(f"t-SNE of {len(points)} maps", size=8)
+    return figure
+
+
+def plot_word_maps(model: TNT, image: Any, layers: Sequence[int] | None = None) -> Figure:
+    """The photo, then the word map after each layer, averaged over its channels."""
+    view = _View(model, image)
+    layers = view.layers(layers, view.require_inner())
+    figure, [row] = _panels(1, len(layers) + 1)
+    view.show(row[0], "Input")
+    view.word_maps(row[1:], layers)
+    return figure
+
+
+def plot_inner_attention(model: TNT, image: Any, pixel: tuple[int, int], layers: Sequence[int] | None = None) -> Figure:
+    """Where the word at `pixel`, (y, x) in the preprocessed image, looks within its sentence."""
+    view = _View(model, image)
+    if not all(0 <= at < size for at, size in zip(pixel, view.images.shape[2:], strict=True)):
+        raise ValueError(f"pixel {pixel} is outside the preprocessed image, {tuple(view.images.shape[2:])}")
+    layers = view.layers(layers, view.require_inner())
+    if without := [layer for layer in layers if not model.config.has_inner(layer)]:
+        raise ValueError(f"layers {without} have no inner block")
+    figure, [row] = _panels(1, len(layers) + 1)
+    view.show(row[0], "Input")
+    view.mark_word(row[0], pixel)
+    for axes, layer in zip(row[1:], layers, strict=True):
+        view.inner_attention(axes, layer, pixel)
+    return figure
+
+
+def plot_class_attention(model: TNT, image: Any, layers: Sequence[int] | None = None) -> Figure:
+    """The class token's attention over the photo in each layer, averaged over the heads."""
+    view = _View(model, image)
+    layers = view.layers(layers, range(len(model.blocks)))
+    figure, [row] = _panels(1, len(layers) + 1)
+    view.show(row[0], "Input")
+    for axes, layer in zip(row[1:], layers, strict=True):
+        view.class_attention(axes, layer)
+    return figure
+
+
+def plot_explanation(model: TNT, image: Any) -> Figure:
+    """One sheet: the prediction and the outer attention, then what the words and inner blocks add."""
+    view = _View(model, image)
+    figure, grid = _panels(2 if view.inner_layers else 1, 4, 3.0)
+    view.show(grid[0, 0], "Input")
+    view.prediction(grid[0, 1])
+    view.class_attention(grid[0, 2], len(model.blocks) - 1)
+    view.show(grid[0, 3], "Rollout, outer blocks only", outer_rollout(model, view.images)[0])
+    if view.inner_layers:
+        first, last = view.inner_layers[0], view.inner_layers[-1]
+        view.word_maps(grid[1, :2], [first, last])
+        relevance = word_rollout(model, view.images)[0]
+        view.show(grid[1, 3], "Rollout, through the words", relevance)
+        side, p, s = model.config.words_per_side, model.config.patch_size, model.config.word_size
+        y, x = (at // side * p + at % side * s for at in divmod(int(relevance.argmax()), relevance.shape[1]))
+        view.mark_word(grid[1, 3], (y, x))
+        view.inner_attention(grid[1, 2], last, (y, x))
+    return figure
+
+
+def _panels(rows: int, columns: int, inches: float = 2.4) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(inches * columns, (inches + 0.25) * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+
+
+class _View:
+    """One photo in one model, and the panels that figures are made of."""
+
+    def __init__(self, model: TNT, image: Any) -> None:
+        self.model, self.config = model, model.config
+        self.images = on_device_of(model, preprocess(model, image)[None])
+        self.maps = capture_attention(model, self.images)
+        self.inner_layers = list(self.maps.inner)
+        mean, std = (torch.tensor(values)[:, None, None] for values in (self.config.mean, self.config.std))
+        pixels = (self.images[0].float().cpu() * std + mean).clamp(0, 1)
+        self.pixels = (pixels if len(pixels) == 3 else pixels.mean(0).expand(3, -1, -1)).permute(1, 2, 0)
+
+    def layers(self, asked: Sequence[int] | None, available: Sequence[int]) -> list[int]:
+        """The layers that were asked for, or else up to four spread over the depth."""
+        if asked is None:
+            return sorted({available[round(i)] for i in np.linspace(0, len(available) - 1, 4)})
+        return sorted(set(select_layers(asked, len(self.model.blocks))))
+
+    def require_inner(self) -> list[int]:
+        if not self.inner_layers:
+            raise ValueError("the model has no inner blocks")
+        return self.inner_layers
+
+    def intermediates(self, layers: Sequence[int], **options: Any) -> Any:
+        with evaluating(self.model):
+            return self.model.forward_intermediates(self.images, layers, intermediates_only=True, **options)
+
+    def show(self, axes: Axes, title: str, heat: Tensor | None = None) -> None:
+        """The photo, in grey under `heat` if there is one. `heat` covers the padded image."""
+        height, width = self.pixels.shape[:2]
+        photo = self.pixels if heat is None else self.pixels.mean(-1)
+        axes.imshow(photo, cmap="gray", extent=(0, width, height, 0))
+        if heat is not None:
+            rows, cols = (count * self.config.patch_size for count in self.maps.grid)
+            axes.imshow(heat.float().cpu(), cmap="inferno", alpha=0.65, extent=(0, cols, rows, 0))
+        axes.set(xlim=(0, width), ylim=(height, 0))
+        axes.set_title(title, size=10)
+
+    def prediction(self, axes: Axes) -> None:
+        axes.set(xlim=(0, 1), ylim=(4.5, -0.9), frame_on=False, box_aspect=1)
+        axes.set_title("Prediction" if self.config.num_classes else "No head, so no prediction", size=10)
+        best = predict(self.model, self.images[0]) if self.config.num_classes else []
+        for place, (label, probability) in enumerate(best):
+            text, properties = literal(f"{probability:.1%}  {label[:27] + '…' if len(label) > 28 else label}")
+            axes.barh(place, probability, height=0.3, color="tab:orange")
+            axes.text(0, place - 0.25, text, size=10, clip_on=True, **properties)
+
+    def class_attention(self, axes: Axes, layer: int) -> None:
+        heat = self.maps.outer[layer][0, :, 0, 1:].mean(0).view(self.maps.grid)
+        self.show(axes, f"Class-token attention, layer {layer}", heat)
+
+    def word_maps(self, panels: Sequence[Axes], layers: Sequence[int]) -> None:
+        unique = sorted(set(layers))
+        found = dict(zip(unique, self.intermediates(unique, return_words=True), strict=True))
+        for axes, layer in zip(panels, layers, strict=True):
+            axes.imshow(found[layer][1][0].mean(0).float().cpu())
+            axes.set_title(f"Mean word map, layer {layer}", size=10)
+
+    def inner_attention(self, axes: Axes, layer: int, pixel: tuple[int, int]) -> None:
+        """Zooms in on the sentence that holds `pixel`."""
+        p, s, side = self.config.patch_size, self.config.word_size, self.config.words_per_side
+        (row, y), (col, x) = (divmod(at, p) for at in pixel)
+        weights = self.maps.inner[layer][0, row, col, :, y // s * side + x // s].mean(0)
+        self.show(axes, f"Inner attention of □, layer {layer}")
+        extent = (col * p, (col + 1) * p, (row + 1) * p, row * p)
+        heat = word_map(weights.view(1, 1, 1, -1, 1))[0, 0].cpu()
+        axes.imshow(heat, cmap="inferno", alpha=0.75, vmin=0, extent=extent)
+        axes.set(xlim=extent[:2], ylim=extent[2:])
+        self.mark_word(axes, pixel)
+
+    def mark_word(self, axes: Axes, pixel: tuple[int, int]) -> None:
+        p, size = self.config.patch_size, self.config.patch_size / self.config.words_per_side
+        y, x = (at // p * p + math.floor(at % p / self.config.word_size) * size for at in pixel)
+        axes.add_patch(Rectangle((x, y), size, size, fill=False, edgecolor="cyan", linewidth=1.5))

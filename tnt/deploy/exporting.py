@@ -1,0 +1,81 @@
+"""`tnt.export`: files that run without this package. docs/export.md describes them."""
+
+import copy
+import json
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from tnt._files import StrPath, atomic
+from tnt.model.config import TNTConfig
+from tnt.model.network import TNT
+
+Runner = Callable[[Tensor], Tensor]
+_BATCH = {"images": {0: torch.export.Dim("batch", min=1)}}
+
+
+def export(model: TNT, path: StrPath) -> float:
+    """Writes `model` as ONNX (`.onnx`) or as a `torch.export` program (`.pt2`), for any batch size.
+
+    The file is read back, run and compared with the model before it takes its name.
+    Returns the largest difference between their logits.
+    """
+    path = Path(path).expanduser()
+    write = {".onnx": _write_onnx, ".pt2": _write_program}.get(path.suffix.lower())
+    if write is None:
+        raise ValueError(f"{path}: the name must end in .onnx or .pt2")
+    if not isinstance(model, TNT):
+        raise TypeError(f"expected a TNT, got {type(model).__name__}: give the model itself, not a copy or wrapper")
+    if write is _write_onnx and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise ImportError("ONNX export needs the onnx extra: pip install onnx onnxscript onnxruntime")
+    model = copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
+    model.set_grad_checkpointing(False)
+    config = model.config
+    images = torch.randn(6, config.in_chans, *config.input_size, generator=torch.Generator().manual_seed(0))
+    traced, *others = images.split([2, 1, 3])
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as partial, warnings.catch_warnings(action="ignore"):  # the exporters' own deprecations
+        run = write(model, traced.clone(), partial, _metadata(config))
+        expected, got = (torch.cat([each(batch) for batch in others]) for each in (model, run))
+        difference = (got - expected).abs().max().item()
+        if not difference <= 1e-4 * max(1.0, expected.abs().max().item()):
+            raise ValueError(f"the export's logits differ from the model's by {difference:.3g}: {path} was not written")
+    return difference
+
+
+def _metadata(config: TNTConfig) -> dict[str, str]:
+    names = ("in_chans", "mean", "std", "crop_fraction", "interpolation")
+    preprocessing = {"input_size": config.input_size, **{name: getattr(config, name) for name in names}}
+    return {"class_names": json.dumps(config.labels), "preprocessing": json.dumps(preprocessing)}
+
+
+def _write_program(model: TNT, images: Tensor, path: Path, metadata: dict[str, str]) -> Runner:
+    program = torch.export.export(model, (images,), dynamic_shapes=_BATCH)
+    with path.open("wb") as file:
+        torch.export.save(program, file, extra_files=metadata)
+    with path.open("rb") as file:
+        return torch.export.load(file).module()
+
+
+def _write_onnx(model: TNT, images: Tensor, path: Path, metadata: dict[str, str]) -> Runner:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # checking a file is no reason to send usage reports
+    import onnxruntime
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    program = torch.onnx.export(
+        model, (images,), dynamic_shapes=_BATCH, input_names=["images"], output_names=["logits"], verbose=False
+    )
+    assert program is not None
+    program.model.metadata_props.update(metadata)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    path.write_bytes(program.model_proto.SerializeToString())
+    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    return lambda batch: torch.from_numpy(session.run(None, {"images": batch.numpy()})[0])
