@@ -1,0 +1,37 @@
+"""Classifies a photo with an exported model, without torch or tnt.
+
+pip install numpy onnxruntime pillow
+python examples/onnx_predict.py model.onnx photo.jpg
+"""
+
+import json
+import sys
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+
+def preprocess(path: str, settings: dict) -> np.ndarray:
+    """Covers ordinary 8-bit photos. tnt's own reader also scales 16-bit ones and applies CMYK profiles."""
+    photo = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+    photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo)
+    photo = photo.convert("L" if settings["in_chans"] == 1 else "RGB")
+    height, width = h, w = settings["input_size"]
+    if fraction := settings["crop_fraction"]:
+        w, h = int(width / fraction + 1e-6), int(height / fraction + 1e-6)
+        w, h = max(w, h * photo.width // photo.height), max(h, w * photo.height // photo.width)
+    left, top = round((w - width) / 2), round((h - height) / 2)
+    photo = photo.resize((w, h), Image.Resampling[settings["interpolation"].upper()])
+    pixels = np.atleast_3d(photo.crop((left, top, left + width, top + height))) / 255
+    return ((pixels - settings["mean"]) / settings["std"]).transpose(2, 0, 1).astype(np.float32)
+
+
+if __name__ == "__main__":
+    model_path, photo_path = sys.argv[1:]
+    session = onnxruntime.InferenceSession(model_path, providers=["CPUExecutionProvider"])
+    metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    [[logits]] = session.run(None, {"images": preprocess(photo_path, metadata["preprocessing"])[None]})
+    odds = np.exp(logits - logits.max())
+    for index in np.argsort(-odds)[:5]:
+        print(f"{odds[index] / odds.sum():.4f} {metadata['class_names'][index]}")
