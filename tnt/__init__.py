@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tnt.training.evaluation import evaluate as evaluate
     from tnt.weights.loading import load as load
     from tnt.weights.native import save as save
+    from tnt.weights.vit import from_vit as from_vit
 
 # Each name is imported on first use, so that `tnt --help` need not wait for torch.
 _PUBLIC = {
@@ -35,6 +36,7 @@ _PUBLIC = {
     "model.network": ["TNT"],
     "weights.loading": ["load"],
     "weights.native": ["save"],
+    "weights.vit": ["from_vit"],
     "factory": ["tnt_nano", "tnt_ti", "tnt_s", "tnt_b"],
     "data.folders": ["ImageFolder"],
     "data.transforms": ["preprocess"],

@@ -56,13 +56,14 @@ def multiply_adds(config: TNTConfig) -> Split:
     inner_layers = sum(map(config.has_inner, range(config.depth)))
     paper = config.design == "paper"
     words = n * m * c * config.in_chans * (config.word_size if paper else 7) ** 2
+    start = config.in_chans * config.patch_size**2 if config.patch_projection else 0 if paper else m * c
     excite = 2 * d * (d // 4) if config.squeeze_excite else 0
     return Split(
-        embedding=words + (0 if paper else n * m * c * d),
+        embedding=words * config.has_words + n * d * start,
         inner=inner_layers * n * _block(m, c, config.inner_mlp_ratio or config.mlp_ratio),
         fusion=inner_layers * n * m * c * d,
         outer=config.depth * (_block(n + 1, d, config.mlp_ratio) + excite),
-        head=d * config.num_classes,
+        head=config.pooled_dim * config.num_classes,
     )
 
 
@@ -70,7 +71,7 @@ def vit_multiply_adds(config: TNTConfig) -> int:
     """The same for a plain ViT with this patch size, depth and outer width."""
     n, d = config.grid[0] * config.grid[1], config.outer_dim
     patches = n * config.in_chans * config.patch_size**2 * d
-    return patches + config.depth * _block(n + 1, d, config.mlp_ratio) + d * config.num_classes
+    return patches + config.depth * _block(n + 1, d, config.mlp_ratio) + config.pooled_dim * config.num_classes
 
 
 def _block(tokens: int, dim: int, mlp_ratio: float) -> int:

@@ -33,11 +33,11 @@ def plot_sentence_maps(model: TNT, image: Any, layers: Sequence[int] | None = No
     layers = view.layers(layers, range(len(model.blocks)))
     figure, grid = _panels(len(layers), channels + 1, 1.7)
     for row, layer, maps in zip(grid, layers, view.intermediates(layers), strict=True):
-        maps = maps[0].float().cpu()
+        maps = maps[0].float().cpu().numpy()
         for axes, channel in zip(row, np.linspace(0, len(maps) - 1, channels, dtype=int), strict=False):
             axes.imshow(maps[channel])
             axes.set_title(f"layer {layer}, channel {channel}", size=8)
-        points = maps.flatten(1).numpy()
+        points = maps.reshape(len(maps), -1)
         tsne = TSNE(perplexity=min(30, (len(points) - 1) / 3), init="random", random_state=0)
         row[-1].scatter(*tsne.fit_transform(points).T, s=3)
         row[-1].set_title(f"t-SNE of {len(points)} maps", size=8)
@@ -137,10 +137,10 @@ class _View:
         """The photo, in grey under `heat` if there is one. `heat` covers the padded image."""
         height, width = self.pixels.shape[:2]
         photo = self.pixels if heat is None else self.pixels.mean(-1)
-        axes.imshow(photo, cmap="gray", extent=(0, width, height, 0))
+        axes.imshow(photo.numpy(), cmap="gray", extent=(0, width, height, 0))
         if heat is not None:
             rows, cols = (count * self.config.patch_size for count in self.maps.grid)
-            axes.imshow(heat.float().cpu(), cmap="inferno", alpha=0.65, extent=(0, cols, rows, 0))
+            axes.imshow(heat.float().cpu().numpy(), cmap="inferno", alpha=0.65, extent=(0, cols, rows, 0))
         axes.set(xlim=(0, width), ylim=(height, 0))
         axes.set_title(title, size=10)
 
@@ -161,7 +161,7 @@ class _View:
         unique = sorted(set(layers))
         found = dict(zip(unique, self.intermediates(unique, return_words=True), strict=True))
         for axes, layer in zip(panels, layers, strict=True):
-            axes.imshow(found[layer][1][0].mean(0).float().cpu())
+            axes.imshow(found[layer][1][0].mean(0).float().cpu().numpy())
             axes.set_title(f"Mean word map, layer {layer}", size=10)
 
     def inner_attention(self, axes: Axes, layer: int, pixel: tuple[int, int]) -> None:
@@ -171,7 +171,7 @@ class _View:
         weights = self.maps.inner[layer][0, row, col, :, y // s * side + x // s].mean(0)
         self.show(axes, f"Inner attention of □, layer {layer}")
         extent = (col * p, (col + 1) * p, (row + 1) * p, row * p)
-        heat = word_map(weights.view(1, 1, 1, -1, 1))[0, 0].cpu()
+        heat = word_map(weights.view(1, 1, 1, -1, 1))[0, 0].cpu().numpy()
         axes.imshow(heat, cmap="inferno", alpha=0.75, vmin=0, extent=extent)
         axes.set(xlim=extent[:2], ylim=extent[2:])
         self.mark_word(axes, pixel)

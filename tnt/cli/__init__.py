@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     try:
         with logging_redirect_tqdm([log]):
-            status = tyro.extras.subcommand_cli_from_dict(
+            status: int | None = tyro.extras.subcommand_cli_from_dict(
                 _COMMANDS,  # type: ignore[arg-type]
                 prog="tnt",
                 description="Train, score and ship Transformer in Transformer image classifiers.",

@@ -11,6 +11,7 @@ def train(
     out: Path,
     model: str | None = None,
     pretrained: bool = False,
+    from_vit: str | None = None,
     recipe: Recipe | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -37,6 +38,7 @@ def train(
         out: The folder for the run and its best model.
         model: A preset, file, folder or hub id. Unset: tnt_nano, or tnt_s with --pretrained.
         pretrained: Start the preset from its published ImageNet weights.
+        from_vit: Grow the model from this pretrained ViT, a hub id or folder.
         recipe: Unset: finetune for a trained model, otherwise scratch.
         epochs: Unset: follows from the number of images.
         batch_size: Images per step, over all processes. Unset: follows from the number of images.
@@ -64,6 +66,7 @@ def train(
             out,
             model=model,
             pretrained=pretrained,
+            from_vit=from_vit,
             img_size=img_size,
             resume=resume,
             overwrite=overwrite,

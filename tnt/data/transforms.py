@@ -58,7 +58,7 @@ def frame(picture: Image.Image, config: TNTConfig) -> Image.Image:
     resample = Image.Resampling[config.interpolation.upper()]
     if config.crop_fraction is None:
         return picture.resize((width, height), resample)
-    w, h = int(width / config.crop_fraction), int(height / config.crop_fraction)
+    w, h = (int(side / config.crop_fraction + 1e-6) for side in (width, height))
     w, h = max(w, h * picture.width // picture.height), max(h, w * picture.height // picture.width)
     left, top = round((w - width) / 2), round((h - height) / 2)
     box = (left, top, left + width, top + height)

@@ -11,7 +11,7 @@ from tnt.kernels import inference, inner_block, switch
 from tnt.model import dispatch
 from tnt.model.embeddings import check_images
 from tnt.model.layers import attend, split_heads
-from tnt.model.network import TNT
+from tnt.model.network import TNT, pool
 from tnt.model.stock import require_stock
 from tnt.weights.adapt import check
 
@@ -42,7 +42,9 @@ class OptimizedTNT(nn.Module):
         self.word_embedding = _frozen(model.word_embedding)
         self.sentence_embedding = _frozen(model.sentence_embedding)
         blocks = list(model.blocks)
-        self.layers = [_Layer(block, dtype, last=block is blocks[-1]) for block in blocks]
+        self.layers = [
+            _Layer(block, dtype, last=block is blocks[-1] and self.config.pool == "token") for block in blocks
+        ]
         self.norm = _frozen(model.norm)
         self.head = _frozen(model.head)
         self.dtype = dtype
@@ -58,10 +60,10 @@ class OptimizedTNT(nn.Module):
 
     def _run(self, images: Tensor) -> Tensor:
         words = self.word_embedding(images)
-        sentences = self.sentence_embedding(words).contiguous()
+        sentences = self.sentence_embedding(words, images).contiguous()
         for layer in self.layers:
             words, sentences = layer(words, sentences)
-        return self.head(self.norm(sentences[:, 0]))
+        return self.head(pool(self.norm(sentences), self.config))
 
     def _apply(self, *_: Any, **__: Any) -> Any:
         raise TypeError("an optimised model cannot be moved or cast: do that first, then call tnt.optimize")
@@ -85,9 +87,9 @@ class _Layer:
             self.fusion = Product(fusion.proj, dtype, fast, norm)
             self.fusion_norm = _frozen(fusion.out_norm)
         self.qkv = Product(outer.attn.qkv, dtype, fast, outer.norm1)
-        self.proj = Product(outer.attn.proj, dtype, fast)
+        self.proj = Product(outer.attn.proj, dtype, fast, scale=outer.scale1)
         self.fc1 = Product(outer.mlp.fc1, dtype, fast, outer.norm2, gelu=True)
-        self.fc2 = Product(outer.mlp.fc2, dtype, fast)
+        self.fc2 = Product(outer.mlp.fc2, dtype, fast, scale=outer.scale2)
         self.excite = None if isinstance(outer.excite, nn.Identity) else _frozen(outer.excite)
         self.heads = outer.attn.heads
         # The head reads only the class token, unless squeeze and excitation averages over them all.

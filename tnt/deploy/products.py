@@ -8,15 +8,18 @@ from torch import Tensor, nn
 
 from tnt.kernels import inference, library
 from tnt.kernels.linear import HAS_ONEDNN
+from tnt.model.layers import LayerScale
 
 
 class Product:
-    """A linear layer with the norm before it folded in, its weight packed, and the GELU after it fused.
+    """A linear layer with its weight packed, and with its norm, GELU and LayerScale folded or fused into it.
 
     Without `fast` it keeps to PyTorch's plain operators, as other devices than the CPU need.
     """
 
-    def __init__(self, linear: nn.Linear, dtype: torch.dtype, fast: bool, norm: Any = None, gelu: bool = False) -> None:
+    def __init__(
+        self, linear: nn.Linear, dtype: torch.dtype, fast: bool, norm: Any = None, gelu: bool = False, scale: Any = None
+    ) -> None:
         weight = linear.weight.to(torch.float32, copy=True)
         bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias.to(weight, copy=True)
         self.norm = None if norm is None else (len(norm.weight), norm.eps)
@@ -24,6 +27,9 @@ class Product:
             repeats = weight.shape[1] // len(norm.weight)  # the legacy fusion normalises word by word
             bias += (weight * norm.bias.float().repeat(repeats)).sum(dim=1)
             weight *= norm.weight.float().repeat(repeats)
+        if isinstance(scale, LayerScale):
+            weight *= scale.weight[:, None]
+            bias *= scale.weight
         self.weight, self.bias, self.gelu = weight.to(dtype), bias.to(dtype), gelu
         self.use_kernel = fast and library.instruction_set is not None and dtype in inference.DTYPES
 
@@ -45,7 +51,7 @@ class Product:
             return F.gelu(x) if self.gelu else x
         if not x.numel():
             return x.new_empty(*x.shape[:-1], len(self.bias))
-        activation = ("gelu", [], "none") if self.gelu else ("none", [], "")
+        activation: Any = ("gelu", [], "none") if self.gelu else ("none", [], "")
         return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *activation)
 
     def add_to(self, residual: Tensor, x: Tensor) -> None:

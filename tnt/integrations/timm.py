@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from timm.models import FeatureGetterNet, generate_default_cfgs, register_model
+from timm.models import generate_default_cfgs, register_model
+from timm.models._features import FeatureGetterNet
 from torch import nn
 
 from tnt.factory import PRESETS, create
@@ -20,7 +21,8 @@ class _TimmTNT(TNT):
     global_pool = "token"
     num_classes = property(lambda self: self.config.num_classes)
     in_chans = property(lambda self: self.config.in_chans)
-    num_features = head_hidden_size = embed_dim = property(lambda self: self.config.outer_dim)
+    num_features = embed_dim = property(lambda self: self.config.outer_dim)
+    head_hidden_size = property(lambda self: self.config.pooled_dim)
 
     @property
     def feature_info(self) -> list[dict[str, Any]]:
@@ -28,7 +30,7 @@ class _TimmTNT(TNT):
         return [{"module": f"blocks.{layer}", **shape} for layer in range(len(self.blocks))]
 
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
-        return {"stem": r"^(word|sentence)_embedding", "blocks": [(r"^blocks\.(\d+)", None), (r"^norm", (99999,))]}
+        return {"stem": r"^(?:word|sentence)_embedding", "blocks": [(r"^blocks\.(\d+)", None), (r"^norm", (99999,))]}
 
     def get_classifier(self) -> nn.Module:
         return self.head

@@ -9,7 +9,7 @@ from torchvision.ops import StochasticDepth
 from tnt.model import dispatch
 from tnt.model.config import TNTConfig
 from tnt.model.embeddings import check_words
-from tnt.model.layers import MLP, Attention, SqueezeExcite, WordsToSentence
+from tnt.model.layers import MLP, Attention, LayerScale, SqueezeExcite, WordsToSentence
 
 
 class TransformerBlock(nn.Module):
@@ -24,6 +24,7 @@ class TransformerBlock(nn.Module):
         qkv_bias: bool = False,
         norm_eps: float = 1e-5,
         squeeze_excite: bool = False,
+        layer_scale: bool = False,
         drop_rate: float = 0.0,
         attn_drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
@@ -34,14 +35,15 @@ class TransformerBlock(nn.Module):
         self.attn = Attention(dim, heads, qkv_bias, drop_rate, attn_drop_rate)
         self.norm2 = nn.LayerNorm(dim, eps=norm_eps)
         self.mlp = MLP(dim, round(dim * mlp_ratio), drop_rate)
+        self.scale1, self.scale2 = (LayerScale(dim) if layer_scale else nn.Identity() for _ in range(2))
         self.excite = SqueezeExcite(dim, norm_eps) if squeeze_excite else nn.Identity()
         self.drop_path = StochasticDepth(drop_path_rate, mode="row")
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 3 or x.shape[-1] != self.dim:
             raise ValueError(f"expected tokens of shape (batch, tokens, {self.dim}), got {tuple(x.shape)}")
-        x = x + self.drop_path(self.attn(self.norm1(x)))
-        return x + self.drop_path(self.excite(self.mlp(self.norm2(x))))
+        x = x + self.drop_path(self.scale1(self.attn(self.norm1(x))))
+        return x + self.drop_path(self.excite(self.scale2(self.mlp(self.norm2(x)))))
 
 
 class InnerBlock(TransformerBlock):
@@ -102,6 +104,7 @@ class TNTBlock(nn.Module):
             config.outer_heads,
             mlp_ratio=config.mlp_ratio,
             squeeze_excite=config.squeeze_excite,
+            layer_scale=config.layer_scale,
             **shared,
         )
 

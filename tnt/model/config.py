@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 Design = Literal["paper", "released", "legacy"]
+Pool = Literal["token", "token+mean"]
 Interpolation = Literal["bicubic", "bilinear", "nearest"]
 
 
@@ -37,6 +38,12 @@ class TNTConfig:
     word_pos: bool = True
     sentence_pos: bool = True
     squeeze_excite: bool = False
+
+    # What it takes to compute a pretrained ViT exactly.
+    patch_projection: bool = False  # the first sentence tokens are a linear map of the patch's pixels
+    layer_scale: bool = False  # a learned factor per channel on each outer branch
+    pool: Pool = "token"  # what the head reads: the class token, or that beside the mean sentence
+    antialias_positions: bool = True  # how the sentence table is resized: as in timm, or as in transformers
 
     drop_rate: float = 0.0
     attn_drop_rate: float = 0.0
@@ -74,7 +81,7 @@ class TNTConfig:
     @property
     def words_per_side(self) -> int:
         """Words along one side of a sentence."""
-        return self.patch_size // self.word_size
+        return math.ceil(self.patch_size / self.word_size)
 
     @property
     def num_words(self) -> int:
@@ -85,6 +92,16 @@ class TNTConfig:
     def labels(self) -> tuple[str, ...]:
         """`class_names`, or the indices as text if the classes have no names."""
         return self.class_names or tuple(str(index) for index in range(self.num_classes))
+
+    @property
+    def has_words(self) -> bool:
+        """False only for a plain ViT, where nothing would read them."""
+        return not (self.patch_projection and self.inner_layers == ())
+
+    @property
+    def pooled_dim(self) -> int:
+        """The width of what the head reads."""
+        return self.outer_dim * (1 if self.pool == "token" else 2)
 
     def has_inner(self, layer: int) -> bool:
         """Whether this layer, counted from 0, has an inner block and a fusion."""
@@ -105,11 +122,10 @@ class TNTConfig:
         return replace(self, **changes)
 
     def _check_relations(self) -> None:
-        for whole, part in (
-            ("patch_size", "word_size"),
-            ("inner_dim", "inner_heads"),
-            ("outer_dim", "outer_heads"),
-        ):
+        multiples = {"inner_dim": "inner_heads", "outer_dim": "outer_heads", "patch_size": "word_size"}
+        if self.patch_projection and self.design == "released" and self.word_size < self.patch_size:
+            del multiples["patch_size"]  # the ViT fixes the patch, 14 in DINOv2, and the last words are cut short
+        for whole, part in multiples.items():
             if getattr(self, whole) % getattr(self, part):
                 raise ValueError(f"{whole}={getattr(self, whole)} must be a multiple of {part}={getattr(self, part)}")
         if self.inner_layers and self.inner_layers[-1] >= self.depth:
@@ -117,7 +133,7 @@ class TNTConfig:
                 f"inner_layers={self.inner_layers} does not fit depth={self.depth}: "
                 f"use indices from 0 to {self.depth - 1}"
             )
-        if self.design == "paper" and self.inner_layers == ():
+        if self.design == "paper" and self.inner_layers == () and not self.patch_projection:
             raise ValueError(
                 "design='paper' with inner_layers=() would never see the image, since its sentences "
                 "start at zero: keep an inner layer or use design='released'"
@@ -184,6 +200,8 @@ _RULES: dict[str, tuple[Any, str]] = {
         "a sequence of layer indices from 0, or None for all",
     ),
     **dict.fromkeys(("qkv_bias", "word_pos", "sentence_pos", "squeeze_excite"), _FLAG),
+    **dict.fromkeys(("patch_projection", "layer_scale", "antialias_positions"), _FLAG),
+    "pool": (lambda v: v in get_args(Pool), f"one of {get_args(Pool)}"),
     **dict.fromkeys(("drop_rate", "attn_drop_rate", "drop_path_rate"), _RATE),
     "mean": (lambda v: _each(v, _number), "a sequence of numbers"),
     "std": (lambda v: _each(v, _positive), "a sequence of positive numbers"),

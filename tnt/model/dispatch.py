@@ -22,6 +22,8 @@ _PARTS = {
     "mlp.act": nn.GELU,
     "mlp.fc2": Linear,
     "mlp.drop": nn.Dropout,
+    "scale1": nn.Identity,
+    "scale2": nn.Identity,
     "excite": nn.Identity,
     "drop_path": StochasticDepth,
 }

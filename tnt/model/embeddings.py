@@ -1,6 +1,7 @@
 """From pixels to words, and from words to the first sentence tokens."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -35,12 +36,8 @@ class WordEmbedding(nn.Module):
         self.position = learned_table(config.num_words, config.inner_dim) if config.word_pos else None
 
     def forward(self, images: Tensor) -> Tensor:
-        check_images(images, self.in_chans)
         p, side = self.patch_size, self.words_per_side
-        height, width = images.shape[-2:]
-        if height % p or width % p:
-            images = F.pad(images, (0, -width % p, 0, -height % p))
-
+        images = whole_patches(images, self.in_chans, p)
         if self.each_patch_alone:
             rows, cols = images.shape[2] // p, images.shape[3] // p
             patches = rearrange(images, "b rgb (row y) (col x) -> (b row col) y x rgb", y=p, x=p)
@@ -56,29 +53,39 @@ class SentenceEmbedding(nn.Module):
 
     (batch, rows, columns, m, c) -> (batch, 1 + rows * columns, d)
 
+    With `patch_projection` the tokens start from the images, as a ViT's do, so pass those too.
     The position table is interpolated when the grid differs from the config's.
     """
 
     def __init__(self, config: TNTConfig) -> None:
         super().__init__()
-        self.grid = config.grid
+        self.grid, self.antialias = config.grid, config.antialias_positions
         self.word_shape = (config.num_words, config.inner_dim)
-        d, paper = config.outer_dim, config.design == "paper"
-        self.from_words = None if paper else WordsToSentence(config, "released", bias=True)
+        self.in_chans, self.patch_size = config.in_chans, config.patch_size
+        d, p, paper, vit = config.outer_dim, config.patch_size, config.design == "paper", config.patch_projection
+        self.from_pixels = nn.Conv2d(config.in_chans, d, p, stride=p) if vit else None
+        self.from_words = None if paper or vit else WordsToSentence(config, "released", bias=True)
         self.class_token = nn.Parameter(torch.zeros(d)) if paper else learned_table(d)
         self.position = learned_table(1 + self.grid[0] * self.grid[1], d) if config.sentence_pos else None
 
-    def forward(self, words: Tensor) -> Tensor:
-        check_words(words, self.word_shape)
-        batch, rows, cols = words.shape[:3]
-        if self.from_words is None:
-            sentences = words.new_zeros(batch, rows * cols, len(self.class_token))
+    def forward(self, words: Tensor, images: Any = None) -> Tensor:
+        if self.from_pixels is not None:
+            plane = self.from_pixels(whole_patches(images, self.in_chans, self.patch_size)).permute(0, 2, 3, 1)
         else:
-            sentences = self.from_words(words).flatten(1, 2)
-        sentences = torch.cat([self.class_token.expand(batch, 1, -1), sentences], dim=1)
+            check_words(words, self.word_shape)
+            zeros = (*words.shape[:3], len(self.class_token))
+            plane = words.new_zeros(zeros) if self.from_words is None else self.from_words(words)
+        batch, rows, cols, _ = plane.shape
+        sentences = torch.cat([self.class_token.expand(batch, 1, -1), plane.flatten(1, 2)], dim=1)
         if self.position is None:
             return sentences
-        return sentences + resize_positions(self.position, self.grid, (rows, cols))
+        return sentences + resize_positions(self.position, self.grid, (rows, cols), self.antialias)
+
+
+def whole_patches(images: Tensor, in_chans: int, p: int) -> Tensor:
+    check_images(images, in_chans)
+    height, width = images.shape[-2:]
+    return F.pad(images, (0, -width % p, 0, -height % p)) if height % p or width % p else images
 
 
 def word_map(words: Tensor) -> Tensor:
@@ -86,13 +93,13 @@ def word_map(words: Tensor) -> Tensor:
     return rearrange(words, "b row col (y x) c -> b c (row y) (col x)", y=math.isqrt(words.shape[3]))
 
 
-def resize_positions(table: Tensor, grid: tuple[int, int], new_grid: tuple[int, int]) -> Tensor:
+def resize_positions(table: Tensor, grid: tuple[int, int], new_grid: tuple[int, int], antialias: bool) -> Tensor:
     """Interpolates a (1 + rows * columns, d) table. The class token's row stays as it is."""
     if new_grid == grid:
         return table
     precise = table[1:].to(torch.promote_types(table.dtype, torch.float32))
     plane = rearrange(precise, "(row col) d -> 1 d row col", row=grid[0])
-    plane = F.interpolate(plane, size=new_grid, mode="bicubic", antialias=True)
+    plane = F.interpolate(plane, size=new_grid, mode="bicubic", antialias=antialias)
     return torch.cat([table[:1], rearrange(plane, "1 d row col -> (row col) d").to(table.dtype)])
 
 

@@ -61,7 +61,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0) -> Tensor:
     if torch.compiler.is_exporting() or q.shape[0] <= MAX_ATTENTION_BATCH:
         return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
     slices = zip(*(part.split(MAX_ATTENTION_BATCH) for part in (q, k, v)), strict=True)
-    return torch.cat([F.scaled_dot_product_attention(*qkv, dropout_p=dropout) for qkv in slices])
+    return torch.cat([F.scaled_dot_product_attention(q, k, v, dropout_p=dropout) for q, k, v in slices])
 
 
 class MLP(nn.Module):
@@ -76,6 +76,17 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.drop(self.fc2(self.drop(self.act(self.fc1(x)))))
+
+
+class LayerScale(nn.Module):
+    """A learned factor per channel, as some ViTs have on each branch: (..., dim) -> the same."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(dim))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.weight
 
 
 class SqueezeExcite(nn.Module):

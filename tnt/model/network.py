@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -28,7 +29,7 @@ class TNT(nn.Module):
             raise TypeError(f"expected a TNTConfig, got {type(config).__name__}: use TNT(TNTConfig(...))")
         self.config = config
         self.grad_checkpointing = False
-        self.word_embedding = WordEmbedding(config)
+        self.word_embedding = WordEmbedding(config) if config.has_words else nn.Identity()
         self.sentence_embedding = SentenceEmbedding(config)
         self.drop = nn.Dropout(config.drop_rate)
         self.blocks = nn.ModuleList(TNTBlock(config, layer) for layer in range(config.depth))
@@ -45,8 +46,9 @@ class TNT(nn.Module):
         return self._features(images)
 
     def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
-        """Logits from `forward_features`' result or, with `pre_logits`, the class token alone."""
-        return features[:, 0] if pre_logits else self.head(features[:, 0])
+        """Logits from `forward_features`' result or, with `pre_logits`, what the head would read."""
+        pooled = pool(features, self.config)
+        return pooled if pre_logits else self.head(pooled)
 
     def forward_intermediates(
         self,
@@ -72,6 +74,8 @@ class TNT(nn.Module):
         """
         if output_fmt not in ("NCHW", "NLC"):
             raise ValueError(f"output_fmt must be 'NCHW' or 'NLC', got {output_fmt!r}")
+        if return_words and not self.config.has_words:
+            raise ValueError("this model is a plain ViT, so it has no words")
         layers = select_layers(indices, len(self.blocks))
         words, sentences = self._embed(x)
         rows = -(-x.shape[2] // self.config.patch_size)
@@ -98,7 +102,7 @@ class TNT(nn.Module):
 
     def _embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         words = self.word_embedding(images)
-        return words, self.drop(self.sentence_embedding(words))
+        return words, self.drop(self.sentence_embedding(words, images))
 
     def _run(self, layer: Any, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
         if self.grad_checkpointing:
@@ -109,7 +113,8 @@ class TNT(nn.Module):
         """Whether nothing can see the last layer's other tokens, so that they need not be computed."""
         last: Any = self.blocks[-1]
         return (
-            not self._overrides("forward_features", "forward_head")
+            self.config.pool == "token"
+            and not self._overrides("forward_features", "forward_head")
             and dispatch.is_stock(last, TNTBlock)
             and dispatch.is_stock(last.outer, OuterBlock)
             and dispatch.is_stock(self.norm, nn.LayerNorm)
@@ -151,8 +156,13 @@ class TNT(nn.Module):
         return [{"params": ps, "lr": rate, "weight_decay": decay} for (rate, decay), ps in groups.items()]
 
 
+def pool(features: Tensor, config: TNTConfig) -> Tensor:
+    token = features[:, 0]
+    return token if config.pool == "token" else torch.cat([token, features[:, 1:].mean(dim=1)], dim=1)
+
+
 def new_head(config: TNTConfig) -> nn.Module:
-    return Linear(config.outer_dim, config.num_classes) if config.num_classes else nn.Identity()
+    return Linear(config.pooled_dim, config.num_classes) if config.num_classes else nn.Identity()
 
 
 def select_layers(indices: int | Sequence[int] | None, depth: int) -> list[int]:

@@ -20,7 +20,7 @@ from tnt.training import run
 from tnt.training.loop import Trainer
 from tnt.training.settings import ADJUSTABLE, Settings, resolve, validate
 from tnt.training.world import World, default_precision, default_workers, joined
-from tnt.weights import native
+from tnt.weights import native, vit
 from tnt.weights.adapt import build
 from tnt.weights.loading import load
 
@@ -33,6 +33,7 @@ def train(
     *,
     model: TNT | StrPath | None = None,
     pretrained: bool = False,
+    from_vit: StrPath | None = None,
     img_size: int | tuple[int, int] | None = None,
     val: Any = None,
     resume: bool = False,
@@ -47,6 +48,7 @@ def train(
         model: A TNT, which is copied and left as it is, a preset's name, or anything that `tnt.load`
             takes. The default is `tnt_nano`, or `tnt_s` with `pretrained`.
         pretrained: Start a preset from its published weights.
+        from_vit: Start from `tnt.from_vit` of this hub id or folder, in place of `model`.
         img_size: The size to train at, if not the model's.
         val: The validation folder or Dataset. Without one, a share of `data` is held out.
         resume: Go on with the run in `out`, with its recorded settings.
@@ -57,7 +59,7 @@ def train(
     chosen = {name: value for name, value in settings.items() if value is not None}
     validate(chosen)
     folder = Path(out).expanduser()
-    start = {"model": _name(model), "pretrained": pretrained or None, "img_size": img_size}
+    start = {"model": _name(model), "from_vit": _name(from_vit), "pretrained": pretrained or None, "img_size": img_size}
 
     with joined(device) as world, ExitStack() as stack:
         checkpoint = world.on_main(lambda: run.open_run(folder, resume, overwrite))
@@ -70,7 +72,7 @@ def train(
         chosen = {**machine, "seed": 0, **chosen}
 
         torch.manual_seed(chosen["seed"])
-        source = _source_model(model, pretrained, img_size, checkpoint)
+        source = _source_model(model, from_vit, pretrained, img_size, checkpoint)
         splits = _splits(data, val, folder, source, chosen, world)
         trained = _is_trained(source)
         resolved = resolve(chosen, len(splits.train), source.config.outer_dim, trained, world.size)
@@ -119,11 +121,15 @@ def _name(model: TNT | StrPath | None) -> str | None:
     return os.fspath(model) if isinstance(model, str | os.PathLike) else None
 
 
-def _source_model(model: Any, pretrained: bool, img_size: Any, checkpoint: dict[str, Any] | None) -> TNT:
+def _source_model(model: Any, from_vit: Any, pretrained: bool, img_size: Any, checkpoint: dict[str, Any] | None) -> TNT:
     if checkpoint:
         return build(checkpoint["model"], native.parse(checkpoint["config"], "the checkpoint"))
+    overrides = {} if img_size is None else {"img_size": img_size}
+    if from_vit is not None:
+        if model is not None:
+            raise ValueError("model and from_vit both name a model to start from: give one")
+        return vit.from_vit(from_vit, **overrides)
     if model is None or _name(model):
-        overrides = {} if img_size is None else {"img_size": img_size}
         return open_model(model or ("tnt_s" if pretrained else "tnt_nano"), pretrained, **overrides)
     if pretrained:
         raise ValueError("pretrained=True goes with a preset's name, not with a model that is already built")
@@ -172,7 +178,8 @@ def _fit_to_data(
         for name, parameter in source.named_parameters()
         if name not in head and (settings.freeze_backbone or not parameter.requires_grad)
     ]
-    return network, head if settings.freeze_backbone or not keeps_head else [], frozen
+    new = vit.untrained_additions(source) + (head if settings.freeze_backbone or not keeps_head else [])
+    return network, new, frozen
 
 
 def _resumed_settings(

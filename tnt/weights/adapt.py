@@ -19,7 +19,7 @@ def build(state: State, config: TNTConfig, wanted: TNTConfig | None = None) -> T
         for key, tensor in state.items()
     }
     if wanted is not None and wanted != config:
-        state = {key: tensor.to(dtype) for key, tensor in _adapt(state, config, wanted).items()}
+        state = {key: tensor.to(dtype) for key, tensor in adapt(state, config, wanted).items()}
         model = check(state, wanted)
     model.load_state_dict(state, assign=True)
     return model.eval()
@@ -52,16 +52,17 @@ def check(state: State, config: TNTConfig) -> TNT:
     return model
 
 
-def _adapt(state: State, config: TNTConfig, wanted: TNTConfig) -> State:
+def adapt(state: State, config: TNTConfig, wanted: TNTConfig) -> State:
+    """Fits the head, the input channels and the sentence positions to `wanted`."""
     if wanted.num_classes != config.num_classes:
         state = {key: tensor for key, tensor in state.items() if not key.startswith("head.")}
         state.update(new_head(wanted).state_dict(prefix="head."))
     if wanted.in_chans != config.in_chans:
-        key = "word_embedding.proj.weight"
-        state[key] = _adapt_channels(state[key], wanted.in_chans)
+        for key in state.keys() & {"word_embedding.proj.weight", "sentence_embedding.from_pixels.weight"}:
+            state[key] = _adapt_channels(state[key], wanted.in_chans)
     if config.sentence_pos:
         key = "sentence_embedding.position"
-        state[key] = resize_positions(state[key], config.grid, wanted.grid)
+        state[key] = resize_positions(state[key], config.grid, wanted.grid, wanted.antialias_positions)
     return state
 
 

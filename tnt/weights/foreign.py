@@ -1,6 +1,7 @@
 """Key names and tensor layouts of timm, the authors' code and mmpretrain."""
 
 import re
+from typing import Any
 
 import torch
 from einops import rearrange
@@ -76,6 +77,7 @@ def to_timm_state_dict(model: TNT) -> State:
     config, ours = config_and_state(model)
     lacking = {
         "the paper design": config.design == "paper",
+        "a model grown from a ViT": config.patch_projection or config.layer_scale or config.pool != "token",
         "squeeze and excitation": config.squeeze_excite,
         "layers without an inner block": not all(map(config.has_inner, range(config.depth))),
         "an inner MLP ratio other than 4": (config.inner_mlp_ratio or config.mlp_ratio) != 4,
@@ -100,6 +102,18 @@ def to_timm_state_dict(model: TNT) -> State:
     state["pixel_pos"] = rearrange(state["pixel_pos"], "(y x) c -> 1 c y x", y=config.words_per_side)
     state["patch_pos"], state["cls_token"] = state["patch_pos"][None], state["cls_token"][None, None]
     return {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in state.items()}
+
+
+def timm_preprocessing(recorded: dict[str, Any], in_chans: int) -> dict[str, Any]:
+    """Our config's fields for the `pretrained_cfg` in timm's config.json."""
+    names = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
+    preprocessing = {ours: recorded[theirs] for theirs, ours in names.items() if theirs in recorded}
+    for name in ("mean", "std"):  # timm keeps three values when it changes the channels
+        if len(values := preprocessing.get(name, [0])) not in (1, in_chans):
+            preprocessing[name] = [sum(values) / len(values)]
+    if recorded.get("crop_mode") == "squash":
+        preprocessing["crop_fraction"] = None
+    return preprocessing
 
 
 def is_legacy(state: State) -> bool:

@@ -11,7 +11,7 @@ from tnt.model.network import TNT
 from tnt.weights import native
 from tnt.weights.adapt import build
 from tnt.weights.files import State, read_tensors
-from tnt.weights.foreign import to_our_layout
+from tnt.weights.foreign import timm_preprocessing, to_our_layout
 from tnt.weights.hub import locate
 from tnt.weights.infer import Size, infer_config, with_class_names
 
@@ -35,10 +35,10 @@ def load(source: StrPath, *, ema: bool | None = None, trained_size: Size | None 
             raise ValueError(f"{weights} belongs to another model than the {native.CONFIG} beside it")
     else:
         state = read_tensors(weights, ema)
-        with _naming(source):
+        with naming(source):
             state = to_our_layout(state)
             config = _foreign_config(state, document, overrides, trained_size)
-    with _naming(source):
+    with naming(source):
         return build(state, config, config.replace(**overrides))
 
 
@@ -59,14 +59,7 @@ def _foreign_config(
     """Reads the tensors, and the config.json that timm puts beside them if there is one."""
     recorded = timm.get("pretrained_cfg", {})
     config = infer_config(state, overrides, trained_size or _recorded_size(state, recorded))
-    names = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
-    preprocessing = {ours: recorded[theirs] for theirs, ours in names.items() if theirs in recorded}
-    for name in ("mean", "std"):  # timm keeps three values when it changes the channels
-        if len(values := preprocessing.get(name, [0])) not in (1, config.in_chans):
-            preprocessing[name] = [sum(values) / len(values)]
-    if recorded.get("crop_mode") == "squash":
-        preprocessing["crop_fraction"] = None
-    config = config.replace(**preprocessing)
+    config = config.replace(**timm_preprocessing(recorded, config.in_chans))
     if "class_names" in overrides or overrides.get("num_classes", config.num_classes) != config.num_classes:
         return config
     return with_class_names(config, timm.get("label_names"), known_imagenet=recorded.get("tag") == "in1k")
@@ -82,7 +75,7 @@ def _recorded_size(state: State, recorded: dict[str, Any]) -> Size | None:
 
 
 @contextmanager
-def _naming(source: StrPath) -> Iterator[None]:
+def naming(source: StrPath) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

@@ -1,0 +1,158 @@
+"""Reading a ViT saved by transformers or timm as the outer transformer of a TNT."""
+
+import math
+import re
+from typing import Any
+
+import torch
+
+from tnt.weights.files import State
+from tnt.weights.foreign import timm_preprocessing
+
+Document = dict[str, Any]
+
+# Signs, in a config or a key, of what a TNT's outer transformer cannot compute.
+_REFUSED = {
+    "register tokens": r"register|reg_token",
+    "a distillation token": r"distil|dist_token|head_dist|^deit$",
+    "SwiGLU": r"swiglu|weights_in|w12|fc1_g|gate_proj",
+    "rotary positions": r"rope|dinov3",
+    "relative positions": r"rel_pos|relpos|relative_position",
+    "normalised queries and keys": r"q_norm|qk_norm",
+    "a norm before the first layer": r"norm_pre|pre_norm|pre_layrnorm",
+    "pooling other than by the class token": r"fc_norm|attn_pool",
+}
+_TOP = {
+    r"(embeddings\.)?cls_token": "sentence_embedding.class_token",
+    r"embeddings\.position_embeddings|pos_embed": "sentence_embedding.position",
+    r"embeddings\.patch_embeddings\.projection|patch_embed\.proj": "sentence_embedding.from_pixels",
+    r"layernorm": "norm",
+    r"classifier": "head",
+}
+_LAYER = {
+    r"layernorm_before|norm1": "norm1",
+    r"layernorm_after|norm2": "norm2",
+    r"attention\.(attention\.query|q_proj)": "attn.q",
+    r"attention\.(attention\.key|k_proj)": "attn.k",
+    r"attention\.(attention\.value|v_proj)": "attn.v",
+    r"attention\.(output\.dense|o_proj)": "attn.proj",
+    r"intermediate\.dense": "mlp.fc1",
+    r"output\.dense": "mlp.fc2",
+    r"layer_scale1\.lambda1|ls1\.gamma": "scale1.weight",
+    r"layer_scale2\.lambda1|ls2\.gamma": "scale2.weight",
+}
+_UNUSED = r"embeddings\.mask_token|pooler\..*"  # neither plays a part in the features or the logits
+_TIMM_HEADS = {"tiny": (192, 3), "small": (384, 6), "base": (768, 12), "large": (1024, 16), "huge": (1280, 16)}
+# Arguments of timm's ViT that the tensors show, that `timm_settings` reads, or that matter only in training.
+_TIMM_ARGUMENTS = (
+    r"img_size|patch_size|in_chans|num_classes|embed_dim|depth|num_heads|mlp_ratio|qkv_bias|init_values"
+    r"|no_embed_class|dynamic_img_size|global_pool|.*drop.*_rate"
+)
+
+
+def refuse_unsupported(document: Document, state: State) -> None:
+    settings = {**document, **document.get("model_args", {})}
+    signs = [str(settings.get(name, "")) for name in ("model_type", "architecture")]
+    signs += [name for name, value in settings.items() if value] + list(state)
+    found = [what for what, pattern in _REFUSED.items() if any(re.search(pattern, sign) for sign in signs)]
+    if settings.get("hidden_act", "gelu") != "gelu":
+        found.append(f"the activation {settings['hidden_act']!r}")
+    if settings.get("global_pool", "token") not in ("token", ""):
+        found.append(f"global_pool={settings['global_pool']!r}")
+    if not found:
+        found += [name for name in document.get("model_args", {}) if not re.fullmatch(_TIMM_ARGUMENTS, name)]
+    if found:
+        raise ValueError(f"it uses {', '.join(found)}, which a TNT cannot carry over exactly")
+    if settings.get("model_type", "vit") not in ("vit", "dinov2"):
+        raise ValueError(f"its model_type is {settings['model_type']!r}, and only 'vit' and 'dinov2' are read")
+
+
+def to_outer_layout(vit: State) -> State:
+    state: State = {}
+    for key, tensor in vit.items():
+        key = re.sub(r"^(vit|dinov2)\.", "", key)
+        if layer := re.fullmatch(r"(?:encoder\.layer|layers|blocks)\.(\d+)\.(.+)", key):
+            state[f"blocks.{layer[1]}.outer.{_rename(layer[2], _LAYER)}"] = tensor
+        elif not re.fullmatch(_UNUSED, key):
+            state[_rename(key, _TOP)] = tensor
+    for key in [key for key in state if ".attn.q." in key]:
+        parts = [key.replace(".q.", f".{part}.") for part in "qkv"]
+        if all(part in state for part in parts):
+            state[key.replace(".q.", ".qkv.")] = torch.cat([state.pop(part) for part in parts])
+    needed = [f"sentence_embedding.{name}" for name in ("class_token", "position", "from_pixels.weight")]
+    if missing := [key for key in (*needed, "blocks.0.outer.mlp.fc1.weight") if key not in state]:
+        raise ValueError(f"it is no plain ViT: nothing in it serves as {', '.join(missing)}")
+    if state[needed[2]].shape[2] != state[needed[2]].shape[3]:
+        raise ValueError("its patches are not square")
+    state[needed[0]], state[needed[1]] = state[needed[0]].flatten(), state[needed[1]].flatten(0, -2)
+    return state
+
+
+def transformers_settings(document: Document, preprocessor: Document) -> tuple[Document, Any]:
+    """Config fields from a transformers config, and the image size that its preprocessing gives."""
+    dinov2 = document["model_type"] == "dinov2"
+    fields: Document = {
+        "img_size": document.get("image_size", 224),
+        "outer_heads": document.get("num_attention_heads", 12),
+        "norm_eps": document.get("layer_norm_eps", 1e-6 if dinov2 else 1e-12),
+        "antialias_positions": False,
+    }
+    if labels := document.get("id2label"):
+        fields["class_names"] = [labels[index] for index in sorted(labels, key=int)]
+    if not preprocessor:  # the defaults of each model's own image processor
+        imagenet = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop_fraction": 0.875}
+        plain = {"crop_fraction": None, "interpolation": "bilinear"}
+        return fields | (imagenet if dinov2 and document.get("num_channels", 3) == 3 else plain), None
+
+    normalize = preprocessor.get("do_normalize", True)
+    scale = 255 * preprocessor.get("rescale_factor", 1 / 255) if preprocessor.get("do_rescale", True) else 255
+    for ours, theirs, neutral in (("mean", "image_mean", 0.0), ("std", "image_std", 1.0)):
+        values = preprocessor.get(theirs, 0.5) if normalize else neutral
+        fields[ours] = [round(value / scale, 12) for value in (values if isinstance(values, list) else [values])]
+    resample = preprocessor.get("resample", 2)
+    fields["interpolation"] = {0: "nearest", 2: "bilinear", 3: "bicubic"}.get(resample, f"Pillow's filter {resample}")
+    size = _size(preprocessor.get("size", fields["img_size"]))
+    if not preprocessor.get("do_center_crop"):
+        keeps_aspect = isinstance(preprocessor.get("size"), dict) and "shortest_edge" in preprocessor["size"]
+        return fields | {"crop_fraction": 1.0 if keeps_aspect else None}, size
+    crop = _size(preprocessor["crop_size"])
+    return fields | {"crop_fraction": min(1.0, min(crop) / min(size))}, crop
+
+
+def timm_settings(document: Document, state: State) -> Document:
+    """Config fields from a timm config. Gives the position table a row for the class token if it has none."""
+    arguments, recorded = document.get("model_args", {}), document.get("pretrained_cfg", {})
+    width, channels, patch, _ = state["sentence_embedding.from_pixels.weight"].shape
+    architecture = document.get("architecture", "")
+    plain = re.fullmatch(r"(?:vit|deit3?)_([a-z]+)_patch\d+_(?:\d+(?:_miil)?|dinov2)", architecture)
+    if architecture and not plain:
+        raise ValueError(f"timm's {architecture} is not known to be a plain ViT")
+    usual_width, usual_heads = _TIMM_HEADS.get(plain[1] if plain else "", (None, None))
+    heads = arguments.get("num_heads", usual_heads if width == usual_width else None)
+
+    table = state["sentence_embedding.position"]
+    side = math.isqrt(len(table))
+    sizes = [arguments.get("img_size"), recorded.get("input_size", [0])[1:], side * patch]
+    for size in (_size(size) for size in sizes if size):
+        extra = len(table) - (size[0] // patch) * (size[1] // patch)
+        if extra in (0, 1):
+            break
+    else:
+        raise ValueError(f"its {len(table)} positions fit no recorded image size")
+    if extra == 0:
+        state["sentence_embedding.position"] = torch.cat([torch.zeros_like(table[:1]), table])
+    fields = {"img_size": size, "outer_heads": heads, "norm_eps": 1e-6, **timm_preprocessing(recorded, channels)}
+    return fields | {"class_names": document.get("label_names")}
+
+
+def _size(size: Any) -> tuple[int, int]:
+    if isinstance(size, dict):
+        size = size.get("shortest_edge") or (size["height"], size["width"])
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def _rename(key: str, names: dict[str, str]) -> str:
+    for pattern, ours in names.items():
+        if match := re.match(rf"(?:{pattern})(?=\.|$)", key):
+            return ours + key[match.end() :]
+    return key
