@@ -1,0 +1,90 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+import tnt
+from tnt.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    def call(*arguments):
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return call
+
+
+def test_train_is_quiet_when_piped_and_records_its_flags(run, photos, tmp_path):
+    status, out, err = run("train", photos, "--out", tmp_path / "run", "--epochs", 1, "--img-size", 16, "--no-flip")
+    assert (status, out, "\r" in err) == (0, "", False)
+    assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["flip"] is False
+    assert tnt.load(tmp_path / "run").config.img_size == 16
+
+
+def test_eval(run, trained_run, photos):
+    shutil.rmtree(photos / "blue")
+    status, out, _ = run("eval", trained_run, photos, "--json")
+    scores = json.loads(out)
+    assert (status, scores["top1"], scores["count"], list(scores["per_class"])) == (0, 1, 16, ["green", "red"])
+    assert "top-1 100.00%" in run("eval", trained_run, photos, "--no-kernel")[1]
+
+
+def test_predict_reports_a_bad_file_and_goes_on(run, trained_run, photos):
+    (photos / "red/3.png").write_text("no image")
+    status, out, err = run("predict", trained_run, photos / "red", photos / "blue/0.png", "--json", "--batch-size", 3)
+    lines = [json.loads(line) for line in out.splitlines()]
+    assert [line["predictions"][0]["label"] for line in lines] == ["red"] * 7 + ["blue"]
+    assert lines[-1]["path"] == str(photos / "blue/0.png")
+    assert sum(each["probability"] for each in lines[0]["predictions"]) == pytest.approx(1)
+    assert status == 1 and "3.png" in err
+
+
+def test_info(run):
+    facts = json.loads(run("info", "tnt_ti", "--json")[1])
+    assert (facts["parameters"]["total"], facts["config"]["outer_dim"]) == (6_076_408, 192)
+    assert "plain PyTorch, because the kernel is switched off" in run("info", "tnt_nano", "--no-kernel")[1]
+
+
+def test_explain_and_export(run, trained_run, photos, tmp_path):
+    assert run("explain", trained_run, photos / "red/0.png", "--out", tmp_path / "new/sheet.png")[0] == 0
+    assert Image.open(tmp_path / "new/sheet.png").size == (1200, 650)
+    assert "within" in run("export", trained_run, "--out", tmp_path / "model.pt2")[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("train nowhere --out run", "nowhere: no such folder"),
+        ("train photos --out photos/run", "inside"),
+        ("train photos --out run --pretrained --model tnt_nano", "no published weights"),
+        ("train photos --out run --batch-size 0", "batch_size"),
+        ("eval RUN .", "unknown classes: 'photos'"),
+        ("info tnt_huge", "tnt_huge"),
+        ("info photos/red/0.png", "not a weights file"),
+        ("predict RUN photos --top-k 0", "top_k"),
+        ("explain RUN photos/red/0.png --out photos/red/0.png", "the photo itself"),
+        ("export RUN --out model.txt", ".onnx or .pt2"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, trained_run, photos, monkeypatch, command, cause):
+    monkeypatch.chdir(photos.parent)
+    status, out, err = run(*command.replace("RUN", str(trained_run)).split())
+    assert (status, out, err.count("\n")) == (1, "", 1) and cause in err
+
+
+def test_imports_stay_light():
+    script = """
+import contextlib, sys, tnt
+assert "tyro" not in sys.modules
+from tnt.cli import main
+with contextlib.suppress(SystemExit):
+    main(["train", "--help"])
+assert "torch" not in sys.modules
+from tnt import *
+assert not {"matplotlib", "huggingface_hub", "onnx", "timm", "transformers"} & set(sys.modules)
+"""
+    assert "--resume" in subprocess.check_output([sys.executable, "-c", script], text=True)

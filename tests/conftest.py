@@ -1,0 +1,55 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+import pytest
+import torch
+from helpers import tiny, write_classes
+from hypothesis import HealthCheck, settings
+
+import tnt
+from tnt.kernels import library
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=30, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hub", action="store_true", help="also run the tests that download from the hub")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hub") and not item.config.getoption("--hub"):
+        pytest.skip("needs the Hugging Face hub: pass --hub")
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("kernel") and not library.BUILDS and not os.environ.get("CI"):
+        pytest.skip("the kernel was not built")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=list(library.BUILDS) or [None])
+def instruction_set(request, monkeypatch):
+    """Each build of the kernels that this processor can run."""
+    monkeypatch.setattr(library, "instruction_set", request.param)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_classes(tmp_path / "photos")
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory):
+    """A finished run that tells blue, green and red apart. Do not change it."""
+    root = tmp_path_factory.mktemp("trained")
+    torch.manual_seed(0)
+    tnt.train(write_classes(root / "photos"), root / "run", model=tiny(), epochs=8, lr=1e-2, device="cpu")
+    return root / "run"

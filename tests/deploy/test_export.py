@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import torch
+from helpers import close, tiny
+from PIL import Image
+from skimage import data
+
+import tnt
+from tnt.deploy import exporting
+
+NAMES = ["猫", "$b$", "c"]
+EXAMPLE = Path(__file__).parents[2] / "examples/onnx_predict.py"
+
+
+def test_onnx_runs_any_batch_and_the_example_needs_no_torch(tmp_path):
+    model = tiny(class_names=NAMES, img_size=(20, 24), crop_fraction=0.9, mean=(0.4, 0.5, 0.6))
+    tnt.export(model, tmp_path / "model.onnx")
+    assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
+    images = torch.randn(7, 3, 20, 24)
+    [logits] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
+    close(torch.tensor(logits), model(images))
+
+    Image.fromarray(data.chelsea()).save(tmp_path / "cat.png")
+    script = "import sys, runpy; sys.modules.update(torch=None, tnt=None)\n"
+    script += f"runpy.run_path({str(EXAMPLE)!r}, None, '__main__')"
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.onnx", tmp_path / "cat.png"])
+    got = [(label, pytest.approx(float(p), abs=2e-4)) for p, label in map(str.split, output.decode().splitlines())]
+    assert got == [tuple(each) for each in tnt.predict(model, tmp_path / "cat.png")]
+
+
+def test_a_program_holds_only_torchs_operators_and_has_no_batch_limit(tmp_path):
+    model, extra = tiny(class_names=NAMES), {"class_names": "", "preprocessing": ""}
+    tnt.export(model, tmp_path / "model.pt2")
+    program = torch.export.load(tmp_path / "model.pt2", extra_files=extra)
+    assert {node.target.namespace for node in program.graph.nodes if hasattr(node.target, "namespace")} == {"aten"}
+    assert json.loads(extra["class_names"]) == NAMES
+    assert json.loads(extra["preprocessing"])["input_size"] == [16, 16]
+    images = torch.randn(16_400, 3, 16, 16)
+    close(program.module()(images)[-3:], model(images[-3:]))
+
+
+def test_a_wrong_export_leaves_the_earlier_file(tmp_path, monkeypatch):
+    def wrong(model, images, path, metadata):
+        path.write_text("wrong")
+        return lambda batch: model(batch) + 0.01
+
+    monkeypatch.setattr(exporting, "_write_program", wrong)
+    (tmp_path / "model.pt2").write_text("earlier")
+    with pytest.raises(ValueError, match="differ"):
+        tnt.export(tiny(), tmp_path / "model.pt2")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_missing_onnx_packages_say_how_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(ImportError, match="pip install"):
+        tnt.export(tiny(), tmp_path / "model.onnx")

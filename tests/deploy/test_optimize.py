@@ -1,0 +1,44 @@
+import pytest
+import torch
+from helpers import close, configs, perturb, tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tnt
+
+
+@given(configs(), st.integers(0, 3), st.integers(1, 30), st.booleans())
+def test_any_model_at_any_size_matches_float64(config, batch, width, kernel):
+    torch.manual_seed(0)
+    model, images = perturb(tnt.TNT(config), 0.1).eval(), torch.randn(batch, config.in_chans, 17, width)
+    with tnt.use_kernel(kernel):
+        fast, low = tnt.optimize(model), tnt.optimize(model, torch.bfloat16)
+    expected = model.double()(images.double()).float()
+    close(fast(images), expected)
+    close(low(images), expected, 0.15)
+
+
+def test_full_size_in_groups():
+    model, images = perturb(tnt.tnt_s(depth=2), 0.02).eval(), torch.randn(14, 3, 224, 224)
+    got = tnt.optimize(model)(images)
+    with tnt.use_kernel(False), torch.no_grad():
+        close(got, model(images))
+
+
+def test_it_is_a_copy_in_eval_mode():
+    model, images = tiny(drop_rate=0.5, drop_path_rate=0.5), torch.randn(2, 3, 16, 16)
+    expected = model(images)
+    fast = tnt.optimize(model.train())
+    assert model.training and all(p.requires_grad for p in model.parameters())
+    perturb(model)
+    close(fast.train()(images), expected)
+    assert not fast(images).requires_grad
+
+
+def test_what_a_copy_would_skip_is_refused():
+    model = tiny()
+    model.blocks[0].outer.mlp.register_forward_hook(lambda *_: None)
+    with pytest.raises(ValueError, match=r"blocks\.0\.outer\.mlp is hooked"):
+        tnt.optimize(model)
+    with pytest.raises(ValueError, match="dtype"):
+        tnt.optimize(tiny(), torch.int8)

@@ -1,0 +1,80 @@
+"""Runs the Python in the README, the docs and the examples. Small local models stand in for downloads."""
+
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import transformers
+from helpers import tiny, write_classes
+from PIL import Image
+from skimage import data
+
+import tnt
+from tnt import factory
+from tnt.weights import hub
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch, trained_run):
+    def download(repository, *_, **__):
+        folder = tmp_path / "downloads" / repository
+        if "dinov2" in repository:
+            config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2)
+            transformers.Dinov2Model(config).save_pretrained(folder)
+        else:
+            tnt.save(tiny(), folder)
+        return folder
+
+    for module in (hub, factory):
+        monkeypatch.setattr(module, "download", download)
+    monkeypatch.chdir(tmp_path)
+    write_classes(tmp_path / "photos", 4)
+    write_classes(tmp_path / "more-photos", 2, seed=1)
+    Image.fromarray(data.chelsea()).save("photo.jpg")
+    shutil.copytree(trained_run, "runs/photos")
+    shutil.copy(ROOT / "hubconf.py", ".")
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_snippets_run_and_links_lead_somewhere(page, workspace):
+    text, names = page.read_text(encoding="utf-8"), {}
+    snippets = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert snippets
+    for snippet in snippets:
+        exec(compile(snippet, page.name, "exec"), names)
+    if "GradCAM" in names:
+        assert names["heat"].shape == (1, 16, 16) and names["heat"].max() > 0.9
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "result"),
+    [
+        ("finetune.py photos out", "out/model.safetensors"),
+        ("own_loop.py photos out", "out/model.safetensors"),
+        ("segmentation.py --steps 3", "runs/segmentation.png"),
+    ],
+)
+def test_examples(command, result, workspace, monkeypatch):
+    monkeypatch.setattr(sys, "argv", command.split())
+    runpy.run_path(str(ROOT / "examples" / sys.argv[0]), run_name="__main__")
+    assert Path(result).exists()
+
+
+def test_ablations_resume(workspace):
+    script = runpy.run_path(str(ROOT / "examples/ablations.py"))
+    for overrides, _ in script["VARIANTS"].values():
+        tnt.tnt_nano(**overrides)
+    for name in list(script["VARIANTS"])[2:]:
+        del script["VARIANTS"][name]
+    results = []
+    for _ in range(2):
+        script["main"](Path("photos"), Path("more-photos"), Path("out"), seeds=1, epochs=1)
+        results.append((Path("out/ablations.md").read_text(), Path("out/baseline-0/checkpoint.pt").stat().st_mtime_ns))
+    assert results[0] == results[1] and "| no inner blocks |" in results[0][0]
