@@ -94,7 +94,7 @@ def main(steps: int = 2000, out: Path = Path("runs/segmentation.png")) -> None:
         panels[0].set_ylabel(name)
         style = {"cmap": "gray"} if name == "scene" else {"cmap": "nipy_spectral", "vmin": 0, "vmax": CLASSES}
         for axes, picture in zip(panels, pictures, strict=False):
-            axes.imshow(picture, interpolation="nearest", **style)
+            axes.imshow(picture.numpy(), interpolation="nearest", **style)
     out.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(out)
 

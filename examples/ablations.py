@@ -1,0 +1,62 @@
+"""The paper's ablations on tnt_nano. Writes a table and a plot, and resumes where it stopped.
+
+python examples/ablations.py DATA/train DATA/val --out runs/ablations
+
+Each run picks its best epoch on images held out of the first folder, and is scored on the second.
+"""
+
+import json
+import statistics
+from pathlib import Path
+
+import torch
+import tyro
+from matplotlib.figure import Figure
+
+import tnt
+
+# Each variant's overrides, and the paper's ImageNet top-1 for the nearest change to TNT-S.
+VARIANTS = {
+    "baseline": ({}, 81.5),
+    "no inner blocks": ({"inner_layers": []}, None),
+    "inner block in layer 0 only": ({"inner_layers": [0]}, 80.8),
+    "no word positions": ({"word_pos": False}, 80.8),
+    "no sentence positions": ({"sentence_pos": False}, 80.7),
+    "1 inner head": ({"inner_heads": 1}, 81.0),
+    "4 inner heads": ({"inner_heads": 4}, 81.5),
+    "4 words": ({"word_size": 4, "inner_dim": 48}, 81.1),
+    "paper design": ({"design": "paper"}, None),
+}
+
+
+def score(train: Path, test: Path, run: Path, overrides: dict, seed: int, epochs: int) -> float:
+    torch.manual_seed(seed)
+    model = tnt.train(train, run, model=tnt.tnt_nano(**overrides), seed=seed, epochs=epochs, resume=True)
+    return 100 * tnt.evaluate(tnt.optimize(model), test)["top1"]
+
+
+def main(train: Path, test: Path, /, out: Path = Path("runs/ablations"), seeds: int = 3, epochs: int = 4) -> None:
+    scores: dict[str, list[float]] = {name: [] for name in VARIANTS}
+    for seed in range(seeds):
+        for name, (overrides, _) in VARIANTS.items():
+            scores[name].append(score(train, test, out / f"{name.replace(' ', '-')}-{seed}", overrides, seed, epochs))
+            print(f"{name}, seed {seed}: {scores[name][-1]:.1f}%", flush=True)
+    (out / "scores.json").write_text(json.dumps(scores, indent=1))
+
+    lines = ["| Variant | Mean top-1 | Lowest to highest | The paper's, TNT-S on ImageNet |", "| --- " * 4 + "|"]
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, values in scores.items():
+        mean = statistics.mean(values)
+        lines.append(f"| {name} | {mean:.1f} | {min(values):.1f} to {max(values):.1f} | {VARIANTS[name][1] or ''} |")
+        axes.plot(values, [name] * seeds, "o", color="grey", alpha=0.6)
+        axes.plot(mean, name, "|", color="tab:orange", markersize=16, markeredgewidth=2)
+    axes.set(xlabel="top-1, %: each seed, and their mean")
+    axes.invert_yaxis()
+    figure.savefig(out / "ablations.png")
+    (out / "ablations.md").write_text("\n".join(lines) + "\n")
+    print(*lines, sep="\n")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
