@@ -30,7 +30,7 @@ class _TimmTNT(TNT):
         return [{"module": f"blocks.{layer}", **shape} for layer in range(len(self.blocks))]
 
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
-        return {"stem": r"^(?:word|sentence)_embedding", "blocks": [(r"^blocks\.(\d+)", None), (r"^norm", (99999,))]}
+        return {"stem": r"^(?:word|sentence)_embedding", "blocks": r"^blocks\.(\d+)"}
 
     def get_classifier(self) -> nn.Module:
         return self.head
@@ -78,7 +78,7 @@ def _register(preset: str) -> None:
     def entry(
         pretrained: bool = False,
         features_only: bool = False,
-        out_indices: int | Sequence[int] = 3,
+        out_indices: Any = 3,
         global_pool: str | None = None,
         cache_dir: str | None = None,
         pretrained_cfg: Any = None,
