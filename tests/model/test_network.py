@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import tnt
 from tnt import TNT, TNTConfig
+from tnt.model.embeddings import resize_positions
 
 
 @given(configs(), st.integers(1, 30), st.integers(1, 30))
@@ -105,7 +106,8 @@ def test_autocast_meta_deepcopy_and_checkpointing():
 def test_compiles_without_a_graph_break():
     model, images = tiny(), torch.randn(2, 3, 20, 24)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    close(*(torch.autograd.grad(m(images).square().sum(), list(model.parameters())) for m in (compiled, model)))
+    for batch in (images, torch.randn(2, 3, 36, 40)):  # the second size makes the shapes symbolic
+        close(*(torch.autograd.grad(m(batch).square().sum(), list(model.parameters())) for m in (compiled, model)))
 
 
 def test_hooks_on_the_last_layer_see_every_token():
@@ -157,7 +159,8 @@ def test_wrong_input_says_what_to_do(images, advice):
     [
         {"word_size": 5}, {"inner_heads": 5}, {"outer_heads": 7}, {"depth": 0}, {"depth": 2.5}, {"design": "new"},
         {"inner_layers": [12]}, {"inner_layers": 3}, {"drop_rate": 1}, {"img_size": (1, 2, 3)}, {"num_classes": -1},
-        {"inner_layers": [], "design": "paper"}, {"class_names": ["a"]}, {"mean": (0, 0)}, {"word_pos": "no"},
+        {"inner_layers": [], "design": "paper"}, {"class_names": ["a"]},
+        {"class_names": {"a", "b"}, "num_classes": 2}, {"mean": (0, 0)}, {"word_pos": "no"},
     ],
 )  # fmt: skip
 def test_impossible_configs_name_the_field(wrong):
@@ -173,3 +176,21 @@ def test_cuda_matches_the_cpu_beyond_the_attention_limit():
         logits = model.cuda()(images.cuda())
     logits.float().mean().backward()
     close(logits[-4:].float().cpu(), expected, 0.05)
+
+
+@given(st.tuples(*[st.integers(1, 9)] * 4), st.booleans())
+def test_positions_are_resized_bicubically(sides, antialias):
+    grid, new = sides[:2], sides[2:]
+    table = torch.randn(1 + grid[0] * grid[1], 3)
+    plane = table[1:].view(1, *grid, 3).permute(0, 3, 1, 2)
+    expected = F.interpolate(plane, new, mode="bicubic", antialias=antialias)[0].flatten(1).T
+    close(resize_positions(table, grid, new, antialias), torch.cat([table[:1], expected]), 1e-5)
+
+
+def test_the_last_outer_block_computes_the_class_token_alone(monkeypatch):
+    queries, attention = [], F.scaled_dot_product_attention
+    monkeypatch.setattr(
+        F, "scaled_dot_product_attention", lambda q, *a, **k: queries.append(q.shape[2]) or attention(q, *a, **k)
+    )
+    tiny(inner_layers=[])(torch.randn(1, 3, 16, 16))
+    assert queries == [5, 1]

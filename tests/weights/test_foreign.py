@@ -115,3 +115,26 @@ def test_another_kind_of_model_is_named(tmp_path):
     torch.save(torch.nn.Linear(2, 2).state_dict(), tmp_path / "other.pth")
     with pytest.raises(ValueError, match=r"other\.pth: it is not a TNT"):
         tnt.load(tmp_path / "other.pth")
+
+
+@pytest.mark.parametrize("key", ["patch_pos", "pixel_pos"])
+def test_a_missing_table_is_an_error_unless_it_is_meant(key, tmp_path):
+    state = load_file(FILES / "timm.safetensors")
+    del state[key]
+    save_file(state, tmp_path / "weights")
+    with pytest.raises(ValueError, match=r"missing: \w+\.position|position is missing"):
+        tnt.load(tmp_path / "weights", **HEADS)
+    option = "word_pos" if key == "pixel_pos" else "sentence_pos"
+    assert not getattr(tnt.load(tmp_path / "weights", **HEADS, **{option: False}).config, option)
+
+
+def test_a_folder_that_timm_saved_needs_no_help(tmp_path):
+    arguments = {"img_size": (16, 32), "patch_size": 8, "first_stride": 2, "depth": 1, "num_classes": 2}
+    arguments |= {"num_heads_inner": 2, "num_heads_outer": 3}
+    theirs, images = perturb(timm.create_model("tnt_s_patch16_224", **arguments), 0.05), torch.randn(1, 3, 16, 32)
+    labels = {"label_names": {1: "dog", 0: "cat"}}
+    timm.models._hub.save_for_hf(theirs, tmp_path, labels, arguments, safe_serialization="both")
+    for source in (tmp_path, tmp_path / "model.safetensors", tmp_path / "pytorch_model.bin"):
+        model = tnt.load(source)
+        close(model(images), theirs(images))
+        assert model.config.class_names == ("cat", "dog")

@@ -81,6 +81,7 @@ def test_a_loaded_model_does_not_depend_on_its_file(tmp_path):
         (lambda d: d["config"].update(outer_dim=2**20), "wrong shape"),
         (lambda d: d["config"].update(outer_dim=2**70), "far more"),
         (lambda d: d["config"].update(colour="red"), "colour"),
+        (lambda d: d["config"].pop("inner_heads"), "inner_heads"),
         (lambda d: d.update(grid=[4, 1]), "grid"),
     ],
 )
@@ -123,3 +124,13 @@ def test_a_grid_is_resized_from_one_that_is_not_square(tmp_path):
     model, images = tiny(img_size=(8, 32)), torch.randn(1, 3, 24, 16)
     tnt.save(model, tmp_path)
     close(tnt.load(tmp_path, img_size=(24, 16))(images), model(images), 1e-6)
+
+
+def test_changes_that_no_tensor_shows_are_refused(tmp_path):
+    model = tiny()
+    tnt.save(model, tmp_path)
+    with pytest.raises(ValueError, match="outer_heads=2, not 4"):
+        tnt.load(tmp_path, outer_heads=4)
+    model.blocks[0].outer.mlp.act = torch.nn.ReLU()
+    with pytest.raises(ValueError, match=r"mlp\.act"):
+        tnt.save(model, tmp_path)

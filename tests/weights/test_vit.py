@@ -130,3 +130,25 @@ def test_the_real_models(name):
             assert "cat" in tnt.predict(model, cat)[0].label
         else:
             close(model.forward_features(images), hf.AutoModel.from_pretrained(name)(images).last_hidden_state)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: hf.ViTImageProcessor(size={"height": 42, "width": 42}, image_mean=[0.1, 0.2, 0.3]),
+        lambda: hf.BitImageProcessor(size={"shortest_edge": 48}, crop_size={"height": 28, "width": 28}),
+        lambda: hf.BitImageProcessor(size={"height": 64, "width": 64}, crop_size={"height": 56, "width": 56}),
+    ],
+)
+def test_preprocessing_matches_the_image_processor(dinov2, make):
+    processor, cat = make(), Image.fromarray(data.chelsea())
+    processor.save_pretrained(dinov2[1])
+    close(tnt.preprocess(tnt.from_vit(dinov2[1]), cat), processor(cat, return_tensors="pt").pixel_values[0], 0.04)
+
+
+def test_what_would_differ_silently_is_refused(dinov2):
+    with pytest.raises(ValueError, match="use 56 or 70"):
+        tnt.from_vit(dinov2[1], img_size=64)
+    (dinov2[1] / "config.json").unlink()
+    with pytest.raises(ValueError, match=r"needs its config\.json"):
+        tnt.from_vit(dinov2[1], outer_heads=2)

@@ -1,7 +1,7 @@
 """Everything that describes a TNT apart from its weights."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
@@ -52,7 +52,8 @@ class TNTConfig:
     # How a photo becomes an input, and what the logits mean. The network reads none of these.
     mean: tuple[float, ...] = (0.5,)  # one value, or one per channel
     std: tuple[float, ...] = (0.5,)
-    crop_fraction: float | None = 0.9  # None stretches the whole photo to img_size
+    crop_fraction: float = 0.9
+    keep_aspect: bool = True  # False stretches the photo to img_size / crop_fraction before the crop
     interpolation: Interpolation = "bicubic"
     class_names: tuple[str, ...] | None = field(default=None, repr=False)
 
@@ -161,7 +162,11 @@ def _canonical(value: Any) -> Any:
         return str(value)
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
-    return tuple(map(_canonical, value)) if isinstance(value, Iterable) else value
+    if hasattr(value, "tolist"):
+        return _canonical(value.tolist())
+    if isinstance(value, set | frozenset) and all(isinstance(each, Integral) for each in value):
+        value = sorted(value)  # layer indices. Names in a set or a dict have no order to rely on
+    return tuple(map(_canonical, value)) if isinstance(value, Sequence) else value
 
 
 def _whole(value: Any, least: int = 1) -> bool:
@@ -200,12 +205,12 @@ _RULES: dict[str, tuple[Any, str]] = {
         "a sequence of layer indices from 0, or None for all",
     ),
     **dict.fromkeys(("qkv_bias", "word_pos", "sentence_pos", "squeeze_excite"), _FLAG),
-    **dict.fromkeys(("patch_projection", "layer_scale", "antialias_positions"), _FLAG),
+    **dict.fromkeys(("patch_projection", "layer_scale", "antialias_positions", "keep_aspect"), _FLAG),
     "pool": (lambda v: v in get_args(Pool), f"one of {get_args(Pool)}"),
     **dict.fromkeys(("drop_rate", "attn_drop_rate", "drop_path_rate"), _RATE),
     "mean": (lambda v: _each(v, _number), "a sequence of numbers"),
     "std": (lambda v: _each(v, _positive), "a sequence of positive numbers"),
-    "crop_fraction": (lambda v: v is None or (_positive(v) and v <= 1), "above 0 and at most 1, or None"),
+    "crop_fraction": (lambda v: _positive(v) and v <= 1, "above 0 and at most 1"),
     "interpolation": (lambda v: v in get_args(Interpolation), f"one of {get_args(Interpolation)}"),
     "class_names": (
         lambda v: v is None or _each(v, lambda name: isinstance(name, str)),

@@ -10,7 +10,7 @@ from tnt.kernels import inner_block, library, switch
 from tnt.model.layers import MLP, Attention, Linear
 
 # What the kernel computes, part by part.
-_PARTS = {
+_PARTS: dict[str, type[nn.Module]] = {
     "norm1": nn.LayerNorm,
     "attn": Attention,
     "attn.qkv": Linear,
@@ -27,6 +27,7 @@ _PARTS = {
     "excite": nn.Identity,
     "drop_path": StochasticDepth,
 }
+_FORWARDS = {kind: kind.forward for kind in _PARTS.values()}  # to notice a patched class
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
 
@@ -36,7 +37,7 @@ def why_plain(block: Any, words: Tensor) -> str | None:
     if reason := switch.why_plain(words):
         return reason
     if library.instruction_set is None:
-        return "the kernel was not built: install again with a C++ compiler on the PATH"
+        return "the kernel was not built for this system: install again with a C++ compiler on the PATH"
     if words.shape[-2] != inner_block.WORDS:
         return f"the kernel takes {inner_block.WORDS} words per sentence, not {words.shape[-2]}"
     if reason := why_altered(block):
@@ -46,12 +47,15 @@ def why_plain(block: Any, words: Tensor) -> str | None:
     drops = (block.attn.drop, block.mlp.drop)
     if (block.attn.training and block.attn.attn_drop_rate) or any(d.training and d.p for d in drops):
         return "dropout is on"
-    return switch.why_plain(*kernel_parameters(block))
+    parameters = kernel_parameters(block)
+    if reason := switch.why_plain(*parameters):
+        return reason
+    return None if inner_block.fits(parameters, words.shape[-1]) else "the block's layers were resized"
 
 
 def why_altered(block: Any) -> str | None:
     """What there is in this transformer block, beside its two equations, that a shortcut would skip."""
-    if any(len(hooks) for hooks in _GLOBAL_HOOKS):
+    if has_global_hooks():
         return "a global module hook is registered"
     for name, kind in _PARTS.items():
         parent, _, child = name.rpartition(".")
@@ -66,8 +70,14 @@ def is_stock(module: Any, kind: type) -> bool:
 
 
 def is_intercepted(module: Any) -> bool:
-    """Whether calling the module does more than its class's `forward`."""
-    return "forward" in module.__dict__ or any(len(getattr(module, name)) for name in _HOOKS)
+    """Whether calling the module does anything but its class's own `forward`."""
+    kind = type(module)
+    patched = "forward" in module.__dict__ or (kind in _FORWARDS and kind.forward is not _FORWARDS[kind])
+    return patched or any(len(getattr(module, name)) for name in _HOOKS)
+
+
+def has_global_hooks() -> bool:
+    return any(len(hooks) for hooks in _GLOBAL_HOOKS)
 
 
 def kernel_parameters(block: Any) -> list[Tensor]:

@@ -97,10 +97,15 @@ def resize_positions(table: Tensor, grid: tuple[int, int], new_grid: tuple[int, 
     """Interpolates a (1 + rows * columns, d) table. The class token's row stays as it is."""
     if new_grid == grid:
         return table
-    precise = table[1:].to(torch.promote_types(table.dtype, torch.float32))
-    plane = rearrange(precise, "(row col) d -> 1 d row col", row=grid[0])
-    plane = F.interpolate(plane, size=new_grid, mode="bicubic", antialias=antialias)
-    return torch.cat([table[:1], rearrange(plane, "1 d row col -> (row col) d").to(table.dtype)])
+    dtype = torch.promote_types(table.dtype, torch.float32)
+    plane = table[1:].to(dtype).unflatten(0, grid)
+    # Interpolating an identity gives each axis's weights. The table then needs only products and sums,
+    # whose gradients compile for any size, as antialiased interpolation's own does not.
+    for old, new in zip(grid, new_grid, strict=True):
+        identity = torch.eye(old, dtype=dtype, device=table.device)[None, None]
+        weights = F.interpolate(identity, size=(new, old), mode="bicubic", antialias=antialias)[0, 0]
+        plane = (weights[:, :, None, None] * plane).sum(dim=1).transpose(0, 1)
+    return torch.cat([table[:1], plane.flatten(0, 1).to(table.dtype)])
 
 
 def check_words(words: Tensor, word_shape: tuple[int, int]) -> None:

@@ -1,6 +1,6 @@
 """The whole network: embeddings, L layers, a norm and a head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -47,6 +47,8 @@ class TNT(nn.Module):
 
     def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
         """Logits from `forward_features`' result or, with `pre_logits`, what the head would read."""
+        if features.ndim != 3:
+            raise ValueError(f"expected features of shape (batch, tokens, d), got {tuple(features.shape)}")
         pooled = pool(features, self.config)
         return pooled if pre_logits else self.head(pooled)
 
@@ -144,6 +146,8 @@ class TNT(nn.Module):
         The last norm and the head learn at `lr`. Each layer below them, and at last the embeddings,
         learn at `layer_decay` times the rate of the one above.
         """
+        if layer_decay <= 0:
+            raise ValueError(f"layer_decay must be above 0, got {layer_decay}")
         exempt, top = self.no_weight_decay(), len(self.blocks) + 1
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, parameter in self.named_parameters():
@@ -167,7 +171,7 @@ def new_head(config: TNTConfig) -> nn.Module:
 
 def select_layers(indices: int | Sequence[int] | None, depth: int) -> list[int]:
     """As in timm: None is all layers, an integer the last so many, and negative indices count from the end."""
-    if indices is None or isinstance(indices, int):
+    if indices is None or not isinstance(indices, Iterable):
         count = depth if indices is None else indices
         if not 0 < count <= depth:
             raise ValueError(f"cannot take the last {count} of {depth} layers")

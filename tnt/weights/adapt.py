@@ -25,6 +25,13 @@ def build(state: State, config: TNTConfig, wanted: TNTConfig | None = None) -> T
     return model.eval()
 
 
+def require_same_layout(config: TNTConfig, wanted: TNTConfig) -> None:
+    """Raises for changes that the tensors would accept, and that would make nonsense of them."""
+    for name in ("inner_heads", "outer_heads", "patch_size", "word_size"):
+        if getattr(wanted, name) != getattr(config, name):
+            raise ValueError(f"its weights are for {name}={getattr(config, name)}, not {getattr(wanted, name)}")
+
+
 def check(state: State, config: TNTConfig) -> TNT:
     """Raises unless `state` is exactly what `config` needs. Returns that model, with no memory yet."""
     # Even a model without memory takes time per layer, and its sizes must fit in 64 bits.

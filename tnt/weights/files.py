@@ -14,10 +14,13 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from tnt._text import listing
+
 State = dict[str, Tensor]
 
-_EMA_KEYS = ("state_dict_ema", "model_ema")
-_RAW_KEYS = ("state_dict", "model")
+WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin")
+_EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema")
+_RAW_KEYS = ("state_dict", "model", "model_state_dict")
 _log = logging.getLogger("tnt")
 
 
@@ -34,7 +37,7 @@ def read_tensors(path: Path, ema: bool | None = None) -> State:
     # A view can claim any shape over one stored number, and would be expanded on loading.
     if hollow := [k for k, v in state.items() if v.nbytes > v.untyped_storage().nbytes()]:
         raise ValueError(f"{path} is damaged: {hollow[0]} claims more values than the file holds")
-    return {strip_wrappers(key): value for key, value in state.items()}
+    return unwrapped(state)
 
 
 def read_metadata(path: Path) -> dict[str, str]:
@@ -44,9 +47,22 @@ def read_metadata(path: Path) -> dict[str, str]:
         return file.metadata() or {}
 
 
-def strip_wrappers(key: str) -> str:
-    """The key without the parts that DistributedDataParallel and torch.compile add."""
-    return re.sub(r"^(module\.)+", "", key.replace("_orig_mod.", ""))
+def unwrapped(state: State) -> State:
+    """The state dict without what DistributedDataParallel, torch.compile and AveragedModel add."""
+    bare = {re.sub(r"^(module\.)+", "", key.replace("_orig_mod.", "")): value for key, value in state.items()}
+    if len(bare) < len(state):
+        raise ValueError("the weights hold the same key twice, with and without a prefix such as 'module.'")
+    bare.pop("n_averaged", None)
+    return bare
+
+
+def weights_file(folder: Path, usual: Path) -> Path:
+    """`usual`, or an error that names what the folder holds instead."""
+    if usual.exists():
+        return usual
+    others = sorted(file.name for file in folder.iterdir() if file.suffix in WEIGHT_SUFFIXES)
+    advice = f"name one whole file of weights in it ({listing(others)})" if others else "give a saved model's folder"
+    raise FileNotFoundError(f"{folder} holds no {usual.name}: {advice}")
 
 
 def _is_safetensors(path: Path) -> bool:
@@ -78,7 +94,9 @@ def _unpickle(path: Path) -> Any:
                 f"{path} holds a Python object ({refused[1]}) that could run code, so it was not loaded: "
                 "save only the state dict, from the program that wrote it"
             ) from None
-        raise ValueError(f"{path} is truncated, damaged or not a weights file") from error
+        raise ValueError(
+            f"{path} is truncated, damaged or not a weights file: give the weights, or their folder"
+        ) from error
 
 
 def _choose_weights(contents: Any, path: Path, ema: bool | None) -> dict[Any, Any]:

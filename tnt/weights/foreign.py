@@ -104,6 +104,14 @@ def to_timm_state_dict(model: TNT) -> State:
     return {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in state.items()}
 
 
+def timm_labels(document: dict[str, Any]) -> list[str] | None:
+    """The class names in timm's config.json: a list, or a dict by index."""
+    names = document.get("label_names")
+    if isinstance(names, dict):
+        names = [names.get(str(index), index) for index in range(document.get("num_classes") or len(names))]
+    return [str(name) for name in names] if names else None
+
+
 def timm_preprocessing(recorded: dict[str, Any], in_chans: int) -> dict[str, Any]:
     """Our config's fields for the `pretrained_cfg` in timm's config.json."""
     names = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
@@ -112,7 +120,7 @@ def timm_preprocessing(recorded: dict[str, Any], in_chans: int) -> dict[str, Any
         if len(values := preprocessing.get(name, [0])) not in (1, in_chans):
             preprocessing[name] = [sum(values) / len(values)]
     if recorded.get("crop_mode") == "squash":
-        preprocessing["crop_fraction"] = None
+        preprocessing["keep_aspect"] = False
     return preprocessing
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tnt._files import StrPath, read_json
+from tnt.weights.files import WEIGHT_SUFFIXES
 from tnt.weights.native import CONFIG, WEIGHTS
 
 PREPROCESSOR = "preprocessor_config.json"
@@ -17,7 +18,7 @@ def locate(source: StrPath, also: str | None = None) -> Path:
         return path
     is_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source, re.ASCII)
     # "runs/flowres" is a typing error if runs/ exists, and a local name should not go to the hub.
-    if not is_id or path.parent.is_dir() or path.suffix in (".safetensors", ".pt", ".pth", ".tar", ".bin"):
+    if not is_id or path.parent.is_dir() or path.suffix in WEIGHT_SUFFIXES:
         raise FileNotFoundError(f"{source}: no such file or folder")
     return download(str(source), also=also)
 

@@ -14,10 +14,14 @@ Size = int | tuple[int, int]
 _log = logging.getLogger("tnt")
 
 
-def infer_config(state: State, told: dict[str, Any], trained_size: Size | None) -> TNTConfig:
+def infer_config(
+    state: State, told: dict[str, Any], trained_size: Size | None, recorded_size: Size | None
+) -> TNTConfig:
     """The config of a state dict in our layout. `told` supplies what tensors cannot show."""
     if "word_embedding.proj.weight" not in state:
-        raise ValueError(f"it is not a TNT: it has no word embedding, and starts with {next(iter(state))}")
+        raise ValueError(
+            f"it is not a TNT: it has no word embedding, and starts with {next(iter(state))}. A ViT goes to from_vit"
+        )
 
     def shape(key: str, axes: int = 2) -> tuple[int, ...]:
         if key not in state or state[key].ndim != axes or not state[key].numel():
@@ -32,6 +36,8 @@ def infer_config(state: State, told: dict[str, Any], trained_size: Size | None) 
     side = math.isqrt(shape(f"{flatten}.proj.weight")[1] // c)
     inner_ratio = shape(f"blocks.{inner[0]}.inner.mlp.fc1.weight")[0] / c if inner else hidden / d
 
+    design: Any = "paper" if paper else "legacy" if is_legacy(state) else "released"
+
     config = TNTConfig(
         **_heads(c, d, told),
         **_pixel_sizes(side, {"word_size": kernel, **told} if paper else told),
@@ -43,22 +49,33 @@ def infer_config(state: State, told: dict[str, Any], trained_size: Size | None) 
         mlp_ratio=hidden / d,
         inner_mlp_ratio=None if inner_ratio == hidden / d else inner_ratio,
         qkv_bias="blocks.0.outer.attn.qkv.bias" in state,
-        design="paper" if paper else "legacy" if is_legacy(state) else "released",
+        design=design if inner else told.get("design", design),
         inner_layers=None if inner == layers else inner,
-        word_pos="word_embedding.position" in state,
-        sentence_pos="sentence_embedding.position" in state,
+        word_pos=told.get("word_pos", True),  # a table that is merely missing is an error
+        sentence_pos=told.get("sentence_pos", True),
         squeeze_excite=any(".excite." in key for key in state),
     )
+    published = published_with(c, d)
+    if published and config.depth != told.get("depth", published.depth):
+        _log.warning("the weights have %d layers, where the published model has %d", config.depth, published.depth)
+    if not config.num_classes and "num_classes" not in told:
+        _log.warning("the weights have no head, so the model returns features; pass num_classes= for a new one")
     if trained_size is None and config.sentence_pos:
         sentences = shape("sentence_embedding.position")[0] - 1
-        trained_size = _trained_size(config, sentences, told.get("img_size"))
-    return config if trained_size is None else config.replace(img_size=trained_size)
+        # timm keeps the pretrained size on record when a model is resized, so check it first.
+        fits = recorded_size and math.prod(config.replace(img_size=recorded_size).grid) == sentences
+        trained_size = recorded_size if fits else _trained_size(config, sentences, told.get("img_size"))
+    height, width = config.replace(img_size=trained_size or config.img_size).input_size
+    return config.replace(img_size=height if height == width else (height, width))
 
 
 def with_class_names(config: TNTConfig, names: Any, known_imagenet: bool) -> TNTConfig:
     """Names the classes as a timm config does, or as ImageNet's if this is a published model's shape."""
-    if isinstance(names, list) and len(names) == config.num_classes:
-        return config.replace(class_names=[str(name) for name in names])
+    if names and len(names) == config.num_classes:
+        return config.replace(class_names=names)
+    if names:
+        _log.warning("left out %d class names that do not fit the head's %d classes", len(names), config.num_classes)
+        return config
     if config.num_classes != 1000 or not published_with(config.inner_dim, config.outer_dim):
         return config
     if not known_imagenet:

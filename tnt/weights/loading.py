@@ -9,9 +9,9 @@ from tnt._files import StrPath, read_json
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 from tnt.weights import native
-from tnt.weights.adapt import build
-from tnt.weights.files import State, read_tensors
-from tnt.weights.foreign import timm_preprocessing, to_our_layout
+from tnt.weights.adapt import build, require_same_layout
+from tnt.weights.files import State, read_tensors, weights_file
+from tnt.weights.foreign import timm_labels, timm_preprocessing, to_our_layout
 from tnt.weights.hub import locate
 from tnt.weights.infer import Size, infer_config, with_class_names
 
@@ -39,39 +39,40 @@ def load(source: StrPath, *, ema: bool | None = None, trained_size: Size | None 
             state = to_our_layout(state)
             config = _foreign_config(state, document, overrides, trained_size)
     with naming(source):
-        return build(state, config, config.replace(**overrides))
+        wanted = config.replace(**overrides)
+        require_same_layout(config, wanted)
+        return build(state, config, wanted)
 
 
 def _find(path: Path) -> tuple[Path, dict[str, Any]]:
     """The weights file, and the JSON that describes it, which is empty if there is none."""
-    if not path.is_dir():
-        return path, native.embedded(path) or {}
-    document = read_json(path / native.CONFIG) if (path / native.CONFIG).exists() else {}
-    weights = native.weights_in(path, document)
-    if not weights.exists():
-        raise FileNotFoundError(f"{path} holds no {native.WEIGHTS}: give a saved model's folder, or a file")
-    return weights, document if native.is_ours(document) else native.embedded(weights) or document
+    is_folder = path.is_dir()
+    beside = (path if is_folder else path.parent) / native.CONFIG
+    described = is_folder or path.name in (native.WEIGHTS, "pytorch_model.bin")
+    document = read_json(beside) if described and beside.exists() else {}
+    weights = weights_file(path, native.weights_in(path, document)) if is_folder else path
+    own = native.embedded(weights) or {}
+    if native.is_ours(document):
+        return weights, document if is_folder or own.get("pair_id") == document.get("pair_id") else own
+    return weights, own or document
 
 
 def _foreign_config(
     state: State, timm: dict[str, Any], overrides: dict[str, Any], trained_size: Size | None
 ) -> TNTConfig:
     """Reads the tensors, and the config.json that timm puts beside them if there is one."""
-    recorded = timm.get("pretrained_cfg", {})
-    config = infer_config(state, overrides, trained_size or _recorded_size(state, recorded))
+    recorded, arguments = timm.get("pretrained_cfg") or {}, timm.get("model_args") or {}
+    names = {"num_heads_inner": "inner_heads", "num_heads_outer": "outer_heads", "first_stride": "word_size"}
+    names |= {"patch_size": "patch_size"}
+    told = {ours: arguments[theirs] for theirs, ours in names.items() if theirs in arguments} | overrides
+    if timm.get("num_classes") and "head.weight" not in state and "num_classes" not in overrides:
+        raise ValueError(f"head.weight is missing, though its config has {timm['num_classes']} classes")
+    recorded_size = recorded.get("input_size", [0])[1:] or None
+    config = infer_config(state, told, trained_size or arguments.get("img_size"), recorded_size)
     config = config.replace(**timm_preprocessing(recorded, config.in_chans))
     if "class_names" in overrides or overrides.get("num_classes", config.num_classes) != config.num_classes:
         return config
-    return with_class_names(config, timm.get("label_names"), known_imagenet=recorded.get("tag") == "in1k")
-
-
-def _recorded_size(state: State, recorded: dict[str, Any]) -> Size | None:
-    """timm's input size. It keeps the pretrained one when a model is resized, so check it first."""
-    _, height, width = recorded.get("input_size", (0, 0, 0))
-    table = state.get("sentence_embedding.position")
-    if table is None or table.shape[:1] != (1 + (height // 16) * (width // 16),) or not height:
-        return None
-    return height if height == width else (height, width)
+    return with_class_names(config, timm_labels(timm), known_imagenet=recorded.get("tag") == "in1k")
 
 
 @contextmanager

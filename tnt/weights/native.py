@@ -13,9 +13,10 @@ from torch import nn
 from tnt._files import StrPath, atomic, read_json, to_json
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
+from tnt.model.stock import require_stock
 from tnt.weights.adapt import check
 from tnt.weights.card import write_card
-from tnt.weights.files import State, read_metadata, strip_wrappers
+from tnt.weights.files import WEIGHT_SUFFIXES, State, read_metadata, unwrapped
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
@@ -30,6 +31,8 @@ def save(model: nn.Module, folder: StrPath) -> None:
     """
     config, state = config_and_state(model)
     folder = Path(folder).expanduser()
+    if folder.suffix in WEIGHT_SUFFIXES and not folder.is_dir():
+        raise ValueError(f"{folder} looks like a file, but a model is saved as a folder: leave the ending out")
     live = earlier_weights(folder)
     folder.mkdir(parents=True, exist_ok=True)
     document = describe(config)
@@ -53,7 +56,7 @@ def config_and_state(model: nn.Module) -> tuple[TNTConfig, State]:
     network = next((part for part in parts if isinstance(part, TNT)), None)
     if network is None:
         raise TypeError(f"expected a TNT, got {type(model).__name__}")
-    state = {strip_wrappers(key): tensor for key, tensor in model.state_dict().items()}
+    state = unwrapped(model.state_dict())
     try:
         check(state, network.config)
     except ValueError as error:
@@ -61,6 +64,7 @@ def config_and_state(model: nn.Module) -> tuple[TNTConfig, State]:
             "the model's layers were changed, so its config no longer describes it. Merge any adapters, "
             f"and change the head with reset_classifier. In detail, {error}"
         ) from None
+    require_stock(network, allow_hooks=True)
     return network.config, state
 
 
@@ -83,6 +87,8 @@ def is_ours(document: dict[str, Any]) -> bool:
 def parse(document: dict[str, Any], origin: object) -> TNTConfig:
     """The config in a document that `describe` wrote."""
     version = document.get("format_version")
+    if not isinstance(version, int):
+        raise ValueError(f"{origin} is damaged: its config has no format_version")
     if version != FORMAT_VERSION:
         raise ValueError(
             f"{origin} has format version {version!r}, and this release reads version {FORMAT_VERSION}: "
@@ -90,6 +96,8 @@ def parse(document: dict[str, Any], origin: object) -> TNTConfig:
         )
     try:
         config = TNTConfig(**document["config"])
+        if missing := asdict(config).keys() - document["config"].keys():
+            raise KeyError(min(missing))
         if tuple(document["grid"]) != config.grid:
             raise ValueError(f"grid {document['grid']} does not fit img_size={config.img_size}")
     except (KeyError, TypeError, ValueError, OverflowError) as error:

@@ -10,9 +10,9 @@ from tnt._files import StrPath, read_json
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 from tnt.weights import vit_formats
-from tnt.weights.adapt import adapt, build, check
+from tnt.weights.adapt import adapt, build, check, require_same_layout
 from tnt.weights.catalogue import imagenet_names
-from tnt.weights.files import State, read_tensors
+from tnt.weights.files import State, read_tensors, weights_file
 from tnt.weights.hub import PREPROCESSOR, locate
 from tnt.weights.loading import naming
 from tnt.weights.native import CONFIG, WEIGHTS
@@ -28,7 +28,7 @@ def from_vit(source: StrPath, **overrides: Any) -> TNT:
     path = locate(source, also=PREPROCESSOR)
     folder = path if path.is_dir() else path.parent
     document, preprocessor = (_read_if_there(folder / name) for name in (CONFIG, PREPROCESSOR))
-    tensors = read_tensors(path / WEIGHTS if path.is_dir() else path)
+    tensors = read_tensors(weights_file(path, path / WEIGHTS) if path.is_dir() else path)
     with naming(source):
         vit_formats.refuse_unsupported(document, tensors)
         state = vit_formats.to_outer_layout(tensors)
@@ -37,6 +37,13 @@ def from_vit(source: StrPath, **overrides: Any) -> TNT:
 
         inner = {"inner_layers": None, "inner_dim": 4 * max(2, round(vit.outer_dim / 64)), "inner_heads": 4}
         wanted = vit.replace(**{"img_size": input_size, **inner, **overrides})
+        require_same_layout(vit, vit.replace(outer_heads=wanted.outer_heads, patch_size=wanted.patch_size))
+        p = vit.patch_size
+        if odd := [side for side in wanted.input_size if side % p]:
+            raise ValueError(
+                f"img_size={wanted.img_size} is no multiple of its patch, {p}. The ViT would drop the rest and a TNT "
+                f"pads it, so they would differ: use {max(odd[0] // p, 1) * p} or {(max(odd[0] // p, 1) + 1) * p}"
+            )
         grown = TNT(wanted)
         for block in grown.blocks:
             _silence(block.fusion)
@@ -76,7 +83,8 @@ def _vit_config(
         fields, input_size = vit_formats.transformers_settings(document, preprocessor)
     else:
         fields = vit_formats.timm_settings(document, state)
-    fields["outer_heads"] = overrides.get("outer_heads", fields["outer_heads"])
+    fields["outer_heads"] = fields["outer_heads"] or overrides.get("outer_heads")
+    fields |= {name: overrides[name] for name in ["interpolation"] if name in overrides}
     if fields["outer_heads"] is None:
         raise ValueError("it does not record its number of heads: pass outer_heads=...")
 
@@ -90,6 +98,7 @@ def _vit_config(
         fields["class_names"] = imagenet_names()
     if len(fields.get("class_names") or ()) != classes or not classes:
         fields["class_names"] = None
+    fields["img_size"] = [side // patch * patch for side in TNTConfig(img_size=fields["img_size"]).input_size]
     config = TNTConfig(
         **fields,
         patch_size=patch,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tnt.weights.files import State
-from tnt.weights.foreign import timm_preprocessing
+from tnt.weights.foreign import timm_labels, timm_preprocessing
 
 Document = dict[str, Any]
 
@@ -46,7 +46,7 @@ _TIMM_HEADS = {"tiny": (192, 3), "small": (384, 6), "base": (768, 12), "large": 
 # Arguments of timm's ViT that the tensors show, that `timm_settings` reads, or that matter only in training.
 _TIMM_ARGUMENTS = (
     r"img_size|patch_size|in_chans|num_classes|embed_dim|depth|num_heads|mlp_ratio|qkv_bias|init_values"
-    r"|no_embed_class|dynamic_img_size|global_pool|.*drop.*_rate"
+    r"|no_embed_class|dynamic_img_size|global_pool|reg_tokens|.*drop.*_rate"
 )
 
 
@@ -63,6 +63,8 @@ def refuse_unsupported(document: Document, state: State) -> None:
         found += [name for name in document.get("model_args", {}) if not re.fullmatch(_TIMM_ARGUMENTS, name)]
     if found:
         raise ValueError(f"it uses {', '.join(found)}, which a TNT cannot carry over exactly")
+    if "model_type" not in settings and any("embeddings." in key for key in state):
+        raise ValueError("it was saved by transformers, and needs its config.json beside it")
     if settings.get("model_type", "vit") not in ("vit", "dinov2"):
         raise ValueError(f"its model_type is {settings['model_type']!r}, and only 'vit' and 'dinov2' are read")
 
@@ -101,7 +103,7 @@ def transformers_settings(document: Document, preprocessor: Document) -> tuple[D
         fields["class_names"] = [labels[index] for index in sorted(labels, key=int)]
     if not preprocessor:  # the defaults of each model's own image processor
         imagenet = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop_fraction": 0.875}
-        plain = {"crop_fraction": None, "interpolation": "bilinear"}
+        plain = {"crop_fraction": 1.0, "keep_aspect": False, "interpolation": "bilinear"}
         return fields | (imagenet if dinov2 and document.get("num_channels", 3) == 3 else plain), None
 
     normalize = preprocessor.get("do_normalize", True)
@@ -111,12 +113,11 @@ def transformers_settings(document: Document, preprocessor: Document) -> tuple[D
         fields[ours] = [round(value / scale, 12) for value in (values if isinstance(values, list) else [values])]
     resample = preprocessor.get("resample", 2)
     fields["interpolation"] = {0: "nearest", 2: "bilinear", 3: "bicubic"}.get(resample, f"Pillow's filter {resample}")
-    size = _size(preprocessor.get("size", fields["img_size"]))
-    if not preprocessor.get("do_center_crop"):
-        keeps_aspect = isinstance(preprocessor.get("size"), dict) and "shortest_edge" in preprocessor["size"]
-        return fields | {"crop_fraction": 1.0 if keeps_aspect else None}, size
-    crop = _size(preprocessor["crop_size"])
-    return fields | {"crop_fraction": min(1.0, min(crop) / min(size))}, crop
+    resize = preprocessor.get("size", fields["img_size"])
+    # A bare number is a square to ViT's processor, and the shorter side to DINOv2's.
+    fields["keep_aspect"] = "shortest_edge" in resize if isinstance(resize, dict) else dinov2
+    crop = _size(preprocessor["crop_size"] if preprocessor.get("do_center_crop") else resize)
+    return fields | {"crop_fraction": min(1.0, min(crop) / min(_size(resize)))}, crop
 
 
 def timm_settings(document: Document, state: State) -> Document:
@@ -142,7 +143,7 @@ def timm_settings(document: Document, state: State) -> Document:
     if extra == 0:
         state["sentence_embedding.position"] = torch.cat([torch.zeros_like(table[:1]), table])
     fields = {"img_size": size, "outer_heads": heads, "norm_eps": 1e-6, **timm_preprocessing(recorded, channels)}
-    return fields | {"class_names": document.get("label_names")}
+    return fields | {"class_names": timm_labels(document)}
 
 
 def _size(size: Any) -> tuple[int, int]:
