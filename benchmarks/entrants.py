@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import tnt
+from tnt.model.layers import Linear
 
 # Both runtimes would otherwise send usage reports. OpenVINO's come from its converter, not needed here.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -30,12 +31,19 @@ def twins(preset: str, size: int, folder: Path, device: str) -> tuple[nn.Module,
     else:
         theirs = timm.create_model(f"{preset}_patch16_224", img_size=size)
         told = {"class_names": None}
+    for parameter in theirs.parameters():  # so that every bias, norm and inner block shows in the logits
+        parameter.data += (0.1 if parameter.numel() < 8000 else 0.01) * torch.randn_like(parameter)
     torch.save(theirs.state_dict(), folder / "timm.pth")
     return theirs.eval().to(device), tnt.load(folder / "timm.pth", **told).to(device)
 
 
-def deit(size: int, device: str) -> nn.Module:
-    return timm.create_model("deit_small_patch16_224", img_size=size).eval().to(device)
+def deit(size: int, device: str, onednn: bool = False) -> nn.Module:
+    """DeiT-S. With `onednn` it gets our linear layers, to tell their gain apart from the kernel's."""
+    model = timm.create_model("deit_small_patch16_224", img_size=size)
+    for part in model.modules():
+        if onednn and type(part) is nn.Linear:
+            part.__class__ = Linear
+    return model.eval().to(device)
 
 
 def eager(model: nn.Module, images: Tensor, dtype: torch.dtype) -> Run:

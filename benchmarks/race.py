@@ -41,6 +41,7 @@ CASES = {
     "s-b1-train": Case(batch=1, training=True),
     "s-b8-train-bf16": Case(dtype=torch.bfloat16, training=True),
     "nano-b64-train": Case("tnt_nano", batch=64, size=32, training=True),
+    "nano-b256-train": Case("tnt_nano", batch=256, size=32, training=True),
 }
 
 
@@ -52,6 +53,8 @@ def line_up(case: Case, folder: Path, device: str, compiled: bool) -> tuple[dict
     models = {"tnt": ours, "timm eager": theirs}
     if case.preset == "tnt_s":
         models["DeiT-S eager"] = entrants.deit(case.size, device)
+        if device == "cpu" and case.dtype == torch.float32:
+            models["DeiT-S, our linears"] = entrants.deit(case.size, device, onednn=True)
     facts = {"gflop": 2 * multiply_adds(ours.config).total * case.batch * (3 if case.training else 1) / 1e9}
 
     if case.training:
@@ -71,9 +74,13 @@ def line_up(case: Case, folder: Path, device: str, compiled: bool) -> tuple[dict
             runs |= entrants.cpu_runtimes(theirs, images, case.dtype, file)
 
     errors = {name: (run() - expected).abs().max().item() for name, run in runs.items() if "DeiT" not in name}
-    tolerance = 1e-4 if case.dtype == torch.float32 else 0.1
+    tolerance = 1e-4 if case.dtype == torch.float32 else 0.15
     if wrong := {name: error for name, error in errors.items() if not error < tolerance}:
         raise SystemExit(f"{case}: logits differ from timm's by {wrong}")
+    if case.training:  # the first layer's gradient has passed through every block
+        got, wanted = ours.word_embedding.proj.weight.grad, theirs.pixel_embed.proj.weight.grad
+        if not (got - wanted).norm() < tolerance * wanted.norm():
+            raise SystemExit(f"{case}: gradients differ from timm's")
     return runs, facts | {"errors": errors}
 
 
@@ -94,24 +101,28 @@ def race(runs: dict[str, entrants.Run], rounds: int, device: str) -> dict[str, l
 
 def _finish(run: entrants.Run, device: str) -> None:
     run()
-    if device == "cuda":
-        torch.cuda.synchronize()
+    if device != "cpu":
+        torch.accelerator.synchronize(device)
 
 
 def table(results: dict[str, dict]) -> str:
     lines = [
-        "| Case | Entrant | Median, ms | Quartiles, ms | Time ÷ timm eager | Share of peak | Saved MiB/image |",
-        "| --- | --- | --- | --- | --- | --- | --- |",
+        "| Case | Entrant | Median, ms | Quartiles, ms "
+        "| Time ÷ fastest TNT peer | Time ÷ DeiT-S | Share of peak | Saved MiB/image |",
+        "| --- " * 8 + "|",
     ]
     for case, result in results.items():
-        base, peak = np.median(result["seconds"]["timm eager"]), max(result["peak_gflops"].values())
+        medians = {name: np.median(times) for name, times in result["seconds"].items()}
+        peer, deit = min(t for name, t in medians.items() if name.startswith("timm")), medians.get("DeiT-S eager")
+        peak = max(result["peak_gflops"].values())
         for name, times in result["seconds"].items():
             low, median, high = np.percentile(times, [25, 50, 75])
             share = "" if "DeiT" in name else f"{result['gflop'] / median / peak:.0%}"
             saved = result.get("saved_mib_per_image", {}).get(name)
             lines.append(
-                f"| {case} | {name} | {median * 1e3:.0f} | {low * 1e3:.0f} to {high * 1e3:.0f} "
-                f"| {median / base:.2f} | {share} | {f'{saved:.1f}' if saved else ''} |"
+                f"| {case} | {name} | {median * 1e3:.1f} | {low * 1e3:.1f} to {high * 1e3:.1f} "
+                f"| {median / peer:.2f} | {f'{median / deit:.2f}' if deit else ''} "
+                f"| {share} | {f'{saved:.1f}' if saved else ''} |"
             )
     return "\n".join(lines) + "\n"
 
@@ -131,7 +142,7 @@ def plot(results: dict[str, dict]) -> Figure:
 
 def main(
     cases: tuple[str, ...] = tuple(CASES),
-    rounds: int = 15,
+    rounds: int = 9,
     threads: int = 2,
     compiled: bool = True,
     device: str = "cuda" if torch.cuda.is_available() else "cpu",

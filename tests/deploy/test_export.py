@@ -38,6 +38,7 @@ def test_a_program_holds_only_torchs_operators_and_has_no_batch_limit(tmp_path):
     tnt.export(model, tmp_path / "model.pt2")
     program = torch.export.load(tmp_path / "model.pt2", extra_files=extra)
     assert {node.target.namespace for node in program.graph.nodes if hasattr(node.target, "namespace")} == {"aten"}
+    assert str(Path(tnt.__file__).parent).encode() not in (tmp_path / "model.pt2").read_bytes()
     assert json.loads(extra["class_names"]) == NAMES
     assert json.loads(extra["preprocessing"])["input_size"] == [16, 16]
     images = torch.randn(16_400, 3, 16, 16)

@@ -3,8 +3,10 @@ import torch
 from helpers import close, configs, perturb, tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tnt
+from tnt.kernels import library
 
 
 @given(configs(), st.integers(0, 3), st.integers(1, 30), st.booleans())
@@ -42,3 +44,24 @@ def test_what_a_copy_would_skip_is_refused():
         tnt.optimize(model)
     with pytest.raises(ValueError, match="dtype"):
         tnt.optimize(tiny(), torch.int8)
+
+
+def test_tied_layers_global_hooks_tracing_and_state_dicts():
+    model, images = tiny(depth=3), torch.randn(2, 3, 16, 16)
+    model.blocks[1] = model.blocks[2]
+    fast = tnt.optimize(model)
+    close(fast(images), model(images))
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None), pytest.raises(ValueError, match="hook"):
+        tnt.optimize(model)
+    for use in (fast.state_dict, lambda: make_fx(fast)(images)):
+        with pytest.raises(TypeError, match="the model itself"):
+            use()
+
+
+@pytest.mark.kernel
+def test_the_kernels_are_used(monkeypatch):
+    called, call = set(), library.call
+    monkeypatch.setattr(library, "call", lambda name, *arguments: called.add(name) or call(name, *arguments))
+    tnt.optimize(tiny(outer_dim=64))(torch.randn(1, 3, 16, 16))
+    assert called - {"product"} == {"inner_forward", "normalize", "attention"}
+    assert ("product" in called) == (library.instruction_set == "avx512")

@@ -34,6 +34,7 @@ def values_and_gradients(block, words, weights):
 def test_values_and_gradients_match_float64(instruction_set, head, heads, ratio, bias, sentences, scale, strided):
     torch.manual_seed(0)
     block = perturb(tnt.InnerBlock(head * heads, heads, mlp_ratio=ratio, qkv_bias=bias))
+    block.norm1.eps, block.norm2.eps = 1e-3, 0.1
     words, weights = torch.randn(2, sentences, head * heads, 16).mT
     words = words * scale if strided else words.contiguous() * scale
     assert dispatch.why_plain(block, words) is None
@@ -99,22 +100,39 @@ def test_opcheck(keep):
 
 
 def test_parameters_of_the_wrong_size_never_reach_the_c_code():
-    block = tnt.InnerBlock(12, 2)
-    block.mlp.fc2.weight.data = torch.zeros(12, 7)
+    parameters = [torch.zeros(shape) for shape in inner_block.parameter_shapes(4, 8)]
     with pytest.raises(ValueError, match="do not fit"):
-        block(torch.randn(1, 16, 12))
+        inner_block.inner_block(torch.randn(1, 16, 12), None, parameters, 2, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("rate", ["drop_rate", "attn_drop_rate"])
+def test_dropout_is_not_skipped(rate):
+    block, words = perturb(tnt.InnerBlock(12, 2, **{rate: 0.5})), torch.randn(2, 16, 12)
+    assert not torch.allclose(block(words), block(words))
+
+
+def test_a_patched_class_is_not_skipped(monkeypatch):
+    monkeypatch.setattr(torch.nn.GELU, "forward", lambda _, x: x.relu())
+    assert "mlp.act" in dispatch.why_plain(tnt.InnerBlock(12, 2), torch.randn(2, 16, 12))
+
+
+def test_batched_gradients():
+    block, words = perturb(tnt.InnerBlock(4, 2)), torch.randn(1, 16, 4)
+    close(*(torch.autograd.functional.jacobian(block, words, vectorize=each) for each in (True, False)))
 
 
 def test_higher_order_gradients_and_torch_func():
-    block, words = perturb(tnt.InnerBlock(4, 2)), torch.randn(2, 16, 4, requires_grad=True)
+    block, words = perturb(tnt.InnerBlock(4, 2, drop_path_rate=0.3)), torch.randn(6, 16, 4, requires_grad=True)
 
     def penalty_gradients():
+        torch.manual_seed(1)
         [slope] = torch.autograd.grad(block(words).square().sum(), words, create_graph=True)
         return torch.autograd.grad(slope.square().mean(), [words, *block.parameters()])
 
     got = penalty_gradients()
     with tnt.use_kernel(False), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         close(got, penalty_gradients(), 1e-3)
+    block.eval()
     close(torch.func.grad(lambda x: block(x).sum())(words), torch.autograd.grad(block(words).sum(), words)[0])
 
 
@@ -131,6 +149,7 @@ def double_the_output(_, inputs, output):
         lambda block: setattr(block.mlp, "act", torch.nn.GELU("tanh")),
         lambda block: setattr(block.mlp, "forward", torch.zeros_like),
         lambda block: setattr(block, "norm1", torch.nn.LayerNorm(12, elementwise_affine=False)),
+        lambda block: setattr(block, "norm1", torch.nn.LayerNorm((16, 12))),
         lambda block: torch.nn.utils.parametrizations.spectral_norm(block.attn.proj),
         lambda block: torch.nn.modules.module.register_module_forward_hook(double_the_output),
     ],

@@ -51,13 +51,15 @@ def export(model: TNT, path: StrPath) -> float:
 
 
 def _metadata(config: TNTConfig) -> dict[str, str]:
-    names = ("in_chans", "mean", "std", "crop_fraction", "interpolation")
+    names = ("in_chans", "mean", "std", "crop_fraction", "keep_aspect", "interpolation")
     preprocessing = {"input_size": config.input_size, **{name: getattr(config, name) for name in names}}
     return {"class_names": json.dumps(config.labels), "preprocessing": json.dumps(preprocessing)}
 
 
 def _write_program(model: TNT, images: Tensor, path: Path, metadata: dict[str, str]) -> Runner:
     program = torch.export.export(model, (images,), dynamic_shapes=_BATCH)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # it holds this machine's paths
     with path.open("wb") as file:
         torch.export.save(program, file, extra_files=metadata)
     with path.open("rb") as file:

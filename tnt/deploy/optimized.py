@@ -13,7 +13,7 @@ from tnt.model.embeddings import check_images
 from tnt.model.layers import attend, split_heads
 from tnt.model.network import TNT, pool
 from tnt.model.stock import require_stock
-from tnt.weights.adapt import check
+from tnt.weights.native import config_and_state
 
 # Images pass through in groups of about this many token values, which bounds the memory of a large batch.
 _GROUP_VALUES = 1_000_000
@@ -28,7 +28,7 @@ def optimize(model: TNT, dtype: torch.dtype = torch.float32) -> "OptimizedTNT":
     if dtype not in (torch.float32, torch.bfloat16, torch.float16):
         raise ValueError(f"dtype must be torch.float32, torch.bfloat16 or torch.float16, got {dtype!r}")
     require_stock(model)
-    check(model.state_dict(), model.config)
+    config_and_state(model)  # raises if a layer was resized
     with torch.no_grad():
         return OptimizedTNT(model, dtype).eval()
 
@@ -41,10 +41,8 @@ class OptimizedTNT(nn.Module):
         self.config = model.config
         self.word_embedding = _frozen(model.word_embedding)
         self.sentence_embedding = _frozen(model.sentence_embedding)
-        blocks = list(model.blocks)
-        self.layers = [
-            _Layer(block, dtype, last=block is blocks[-1] and self.config.pool == "token") for block in blocks
-        ]
+        last = len(model.blocks) - 1 if self.config.pool == "token" else None
+        self.layers = [_Layer(block, dtype, last=index == last) for index, block in enumerate(model.blocks)]
         self.norm = _frozen(model.norm)
         self.head = _frozen(model.head)
         self.dtype = dtype
@@ -52,6 +50,8 @@ class OptimizedTNT(nn.Module):
     @torch.no_grad()
     @torch.compiler.disable
     def forward(self, images: Tensor) -> Tensor:
+        if reason := switch.why_watched():
+            raise TypeError(f"an optimised model cannot run while {reason}: use the model itself")
         check_images(images, self.config.in_chans)
         tokens = images.shape[2] * images.shape[3] / self.config.patch_size**2 + 1
         group = max(1, int(_GROUP_VALUES / tokens / self.config.outer_dim) if images.is_cpu else len(images))
@@ -64,6 +64,11 @@ class OptimizedTNT(nn.Module):
         for layer in self.layers:
             words, sentences = layer(words, sentences)
         return self.head(pool(self.norm(sentences), self.config))
+
+    def state_dict(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("an optimised model has no state dict: save or load the model itself")
+
+    load_state_dict = state_dict
 
     def _apply(self, *_: Any, **__: Any) -> Any:
         raise TypeError("an optimised model cannot be moved or cast: do that first, then call tnt.optimize")

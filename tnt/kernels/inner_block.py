@@ -18,6 +18,10 @@ def parameter_shapes(c: int, hidden: int) -> list[tuple[int, ...]]:
     return [shape for weight in weights for shape in (weight, weight[:1])]
 
 
+def fits(parameters: list[Tensor], c: int) -> bool:
+    return [tuple(p.shape) for p in parameters] == parameter_shapes(c, parameters[8].shape[0])
+
+
 class _Problem(ctypes.Structure):
     _fields_ = (
         ("sentences", ctypes.c_int64),
@@ -34,7 +38,7 @@ def _problem(
     sentences, m, c = words.shape
     hidden = len(parameters[8])
     # The C code trusts these sizes.
-    if m != WORDS or heads < 1 or c % heads or [p.shape for p in parameters] != parameter_shapes(c, hidden):
+    if m != WORDS or heads < 1 or c % heads or not fits(parameters, c):
         raise ValueError(f"the inner block's parameters do not fit words of shape {tuple(words.shape)}")
     if keep is not None and keep.shape != (2, sentences):
         raise ValueError(f"keep must have shape (2, {sentences}), got {tuple(keep.shape)}")
@@ -109,9 +113,14 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     words, keep, *parameters = ctx.saved_tensors
-    if torch.is_grad_enabled():  # create_graph=True: the gradient must itself have a gradient
-        _, pull_back = torch.func.vjp(lambda x, ps: _plain(x, keep, ps, *ctx.settings), words, parameters)[:2]
-        dwords, dparameters = pull_back(grad)
+    batched = torch._C._are_functorch_transforms_active() or torch._C._functorch.is_legacy_batchedtensor(grad)
+    higher_order = torch.is_grad_enabled()  # create_graph=True
+    if batched or higher_order:
+        with torch.enable_grad():
+            inputs = [tensor.view_as(tensor) for tensor in (words, *parameters)]
+            out = _plain(inputs[0], keep, inputs[1:], *ctx.settings)
+        found = iter(torch.autograd.grad(out, [t for t in inputs if t.requires_grad], grad, create_graph=higher_order))
+        dwords, *dparameters = (next(found) if tensor.requires_grad else None for tensor in inputs)
     else:
         dwords, *dparameters = inner_block_backward(grad, words, keep, parameters, *ctx.settings)
     return dwords, None, dparameters, None, None, None
@@ -120,7 +129,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 def _plain(
     words: Tensor, keep: Tensor | None, parameters: list[Tensor], heads: int, eps1: float, eps2: float
 ) -> Tensor:
-    """The operator in PyTorch's own, for higher-order gradients. Only then is it known that they are due."""
+    """The same in plain operators, for batched and higher-order gradients, which only the backward pass sees."""
     norm1, qkv, proj, norm2, fc1, fc2 = ([p.float() for p in parameters[i : i + 2]] for i in range(0, 12, 2))
     x, c = words.float(), words.shape[-1]
     keep1, keep2 = (1, 1) if keep is None else keep[..., None, None]

@@ -1,6 +1,7 @@
 """Loading the compiled kernels for this processor. They are plain C functions, not linked to torch."""
 
 import ctypes
+from contextlib import suppress
 from importlib.util import find_spec
 
 import torch
@@ -11,8 +12,12 @@ _BEST_FIRST = {"AVX512": ["avx512", "avx2", "baseline"], "AVX2": ["avx2", "basel
 def usable() -> dict[str, ctypes.CDLL]:
     """The builds that exist and that this processor can run, the fastest first."""
     names = _BEST_FIRST.get(torch.backends.cpu.get_cpu_capability(), ["baseline"])
-    specs = {name: find_spec(f"tnt.kernels._{name}") for name in names}
-    return {name: ctypes.CDLL(spec.origin) for name, spec in specs.items() if spec}
+    builds = {}
+    for name in names:
+        if spec := find_spec(f"tnt.kernels._{name}"):
+            with suppress(OSError):  # built against system libraries that are not here
+                builds[name] = ctypes.CDLL(spec.origin)
+    return builds
 
 
 BUILDS = usable()

@@ -21,6 +21,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         or torch.compiler.is_compiling()  # the compiler makes its own choice
         or why_plain(x, weight)
         or not x.dtype == weight.dtype == torch.float32
+        or torch._C._functorch.is_legacy_batchedtensor(x)
+        or torch._C._functorch.is_legacy_batchedtensor(weight)
         or torch.is_autocast_enabled("cpu")
         or x.numel() * weight.shape[0] < _LEAST_WORK
         or x.shape[-1] != weight.shape[1]
