@@ -17,9 +17,9 @@ def preprocess(path: str, settings: dict) -> np.ndarray:
     photo = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
     photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo)
     photo = photo.convert("L" if settings["in_chans"] == 1 else "RGB")
-    height, width = h, w = settings["input_size"]
-    if fraction := settings["crop_fraction"]:
-        w, h = int(width / fraction + 1e-6), int(height / fraction + 1e-6)
+    height, width = settings["input_size"]
+    w, h = (int(side / settings["crop_fraction"] + 1e-6) for side in (width, height))
+    if settings["keep_aspect"]:
         w, h = max(w, h * photo.width // photo.height), max(h, w * photo.height // photo.width)
     left, top = round((w - width) / 2), round((h - height) / 2)
     photo = photo.resize((w, h), Image.Resampling[settings["interpolation"].upper()])

@@ -36,6 +36,10 @@ def test_rollouts_against_one_matrix_over_all_tokens():
     model, images = tiny(depth=3, inner_layers=[0, 2]).double(), torch.randn(1, 3, 16, 24).double()
     maps, n, m = analysis.capture_attention(model, images), 6, 16
 
+    words = model.word_embedding(images)
+    added = model.blocks[0].fusion(model.blocks[0].inner(words)).flatten(1, 2).norm(dim=-1)
+    close(maps.fusion_share[0], added / (added + model.sentence_embedding(words)[:, 1:].norm(dim=-1)), 1e-12)
+
     def mixing(attention):
         return (attention.mean(0) + torch.eye(attention.shape[-1])) / 2
 
@@ -61,7 +65,7 @@ def test_figures_show_the_models_own_numbers():
     maps = analysis.capture_attention(model, images)
     sentences, words = model.forward_intermediates(images, return_words=True)[1][1]
     for figure, panel, expected in [
-        (analysis.plot_sentence_maps(model, cat, [1]), 0, sentences[0, 0]),
+        (analysis.plot_sentence_maps(model, cat, 1), 0, sentences[0, 0]),
         (analysis.plot_word_maps(model, cat), 2, words[0].mean(0)),
         (analysis.plot_class_attention(model, cat), 1, maps.outer[0][0, :, 0, 1:].mean(0).view(2, 3)),
         (analysis.plot_inner_attention(model, cat, (10, 22)), 2, maps.inner[1][0, 1, 2, :, 7].mean(0).view(4, 4)),
@@ -69,6 +73,7 @@ def test_figures_show_the_models_own_numbers():
     ]:
         close(torch.tensor(figure.axes[panel].images[-1].get_array().data), expected)
         figure.savefig(io.BytesIO())
+    assert analysis.plot_inner_attention(model, cat, (11, 22)).axes[0].patches[0].get_xy() == (22, 10)
 
 
 @pytest.mark.parametrize("overrides", [{"inner_layers": []}, {"num_classes": 0}, {"in_chans": 1, "img_size": 19}])

@@ -92,3 +92,9 @@ def test_folders_that_are_no_data_set(photos):
         split(photos / "red")
     with pytest.raises(ValueError, match="only one class"):
         split(photos.parent)
+
+
+def test_other_names_for_splits_and_images_beside_them(tmp_path, caplog):
+    write_classes(tmp_path / "training_set")
+    shutil.copy(write_classes(tmp_path / "test_set") / "red/0.png", tmp_path / "loose.png")
+    assert split(tmp_path).classes == list(COLOURS) and "loose.png" in caplog.text

@@ -12,6 +12,7 @@ from torchvision import transforms
 
 import tnt
 from tnt.data.images import read_image
+from tnt.data.transforms import prepare
 
 # Four flat quarters, so that lossy formats keep them and any turn or mirror shows.
 PIXELS = (
@@ -119,3 +120,30 @@ def test_preprocessing_is_the_published_one(photo):
 def test_strips_and_grey_models():
     config = TINY.replace(in_chans=1, img_size=(16, 24))
     close(tnt.preprocess(config, Image.new("RGB", (50_000, 1), "white")), torch.ones(1, 16, 24))
+
+
+@pytest.mark.parametrize("pixels", [GREY, DEEP])
+def test_a_raw_grey_tiff_that_is_stored_turned(pixels, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.rot90(pixels), extratags=[(274, "H", 1, 6, True)])
+    assert_reads_as(tmp_path / "a.tif", GREY)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_faulty_exif_is_no_reason_to_refuse_a_photo(suffix, tmp_path):
+    PICTURE.save(tmp_path / f"a.{suffix}", exif=b"Exif\0\0garbagegarbage")
+    assert_reads_as(tmp_path / f"a.{suffix}", PIXELS)
+
+
+def test_a_picture_is_turned_only_once(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(STORED[6]).save(tmp_path / "a.jpg", exif=exif)
+    assert_reads_as(read_image(tmp_path / "a.jpg"), PIXELS)
+
+
+def test_32_bit_integers_are_refused_and_a_huge_png_can_be_cropped(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", GREY.astype(np.int32))
+    with pytest.raises(ValueError, match="32-bit"):
+        read_image(tmp_path / "a.tif")
+    Image.new("1", (14_000, 14_000), 1).save(tmp_path / "huge.png")
+    close(prepare(tmp_path / "huge.png", TINY, transforms.RandomResizedCrop(16, (0.99, 1))), torch.ones(3, 16, 16))

@@ -74,10 +74,10 @@ def test_a_full_disk(whole, tmp_path, monkeypatch, writes):
 def test_a_killed_command(whole, tmp_path, number):
     flags = [f"--{name}={value}" for name, value in OPTIONS.items()]
     command = [sys.executable, "-m", "tnt", "train", whole / "photos", "--out", tmp_path, "--model", whole / "start"]
-    with subprocess.Popen([*command, *flags]) as process:
+    with subprocess.Popen([*command, *flags, "--workers=1"], start_new_session=True) as process:
         while not (tmp_path / "metrics.jsonl").exists() and process.poll() is None:
             time.sleep(0.002)
-        process.send_signal(number)
+        os.killpg(process.pid, number)
     assert process.returncode == -number
     tnt.train(whole / "photos", tmp_path, resume=True)
     assert_same_run(tmp_path, whole / "run")

@@ -147,3 +147,19 @@ def test_a_run_is_replaced_only_when_asked(photos, tmp_path):
 def test_cuda(photos, tmp_path):
     model = tnt.train(photos, tmp_path / "run", model=tiny(), epochs=8, lr=1e-2, device="cuda")
     assert tnt.evaluate(tnt.optimize(model.cuda()), photos)["top1"] == 1
+
+
+def test_our_image_folder_keeps_the_guarantees_of_a_folder(photos, tmp_path):
+    (photos / "red/0.png").write_text("broken")
+    options = {"model": tiny(drop_path_rate=0.3), "epochs": 1, "skip_unreadable": True}
+    with pytest.raises(ValueError, match="copy of a training image"):
+        tnt.train(tnt.ImageFolder(photos), tmp_path / "run", val=tnt.ImageFolder(photos), **options)
+    by_object = tnt.train(tnt.ImageFolder(photos), tmp_path / "run", drop_path_rate=0.0, **options)
+    same_weights(by_object, tnt.train(photos, tmp_path / "by-path", drop_path_rate=0.0, **options))
+    assert by_object.config.drop_path_rate == 0
+    assert tnt.evaluate(by_object, tnt.ImageFolder(photos), skip_unreadable=True)["count"] == 23
+
+
+def test_numbered_classes_map_by_name_too(tmp_path):
+    write_classes(tmp_path, 2, {"0": COLOURS["red"], "2": COLOURS["blue"]})
+    assert list(tnt.evaluate(tiny(), tnt.ImageFolder(tmp_path))["per_class"]) == ["0", "2"]

@@ -10,7 +10,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from tnt.model.embeddings import word_map
+from tnt.model.embeddings import check_images, word_map
 from tnt.model.layers import split_heads
 from tnt.model.network import TNT, select_layers
 from tnt.model.stock import evaluating, on_device_of
@@ -32,9 +32,10 @@ def capture_attention(model: TNT, images: Tensor, layers: int | Sequence[int] | 
     """The attention of the given layer or layers, or of all, in eval mode. The model is left as it was."""
     if not isinstance(model, TNT):
         raise TypeError(f"expected a TNT, got {type(model).__name__}: give the model itself, not a copy or wrapper")
-    chosen = select_layers([layers] if isinstance(layers, int) else layers, len(model.blocks))
+    chosen = select_layers(layers if layers is None or isinstance(layers, Sequence) else [layers], len(model.blocks))
     with evaluating(model), ExitStack() as hooks:
-        images = on_device_of(model, images) if torch.is_floating_point(images) else images
+        check_images(images, model.config.in_chans)
+        images = on_device_of(model, images)
         # Hooks turn the fast paths off, which rounds differently. So the logits get a pass of their own.
         maps = AttentionMaps(model(images), model.config.replace(img_size=tuple(images.shape[2:])).grid)
 

@@ -122,7 +122,7 @@ class _View:
         """The layers that were asked for, or else up to four spread over the depth."""
         if asked is None:
             return sorted({available[round(i)] for i in np.linspace(0, len(available) - 1, 4)})
-        return sorted(set(select_layers(asked, len(self.model.blocks))))
+        return sorted(set(select_layers(asked if isinstance(asked, Sequence) else [asked], len(self.model.blocks))))
 
     def require_inner(self) -> list[int]:
         if not self.inner_layers:
@@ -149,7 +149,7 @@ class _View:
         axes.set_title("Prediction" if self.config.num_classes else "No head, so no prediction", size=10)
         best = predict(self.model, self.images[0]) if self.config.num_classes else []
         for place, (label, probability) in enumerate(best):
-            text, properties = literal(f"{probability:.1%}  {label[:27] + '…' if len(label) > 28 else label}")
+            text, properties = literal(f"{label[:25] + '…' if len(label) > 26 else label} ({probability:.1%})")
             axes.barh(place, probability, height=0.3, color="tab:orange")
             axes.text(0, place - 0.25, text, size=10, clip_on=True, **properties)
 
@@ -169,10 +169,11 @@ class _View:
         p, s, side = self.config.patch_size, self.config.word_size, self.config.words_per_side
         (row, y), (col, x) = (divmod(at, p) for at in pixel)
         weights = self.maps.inner[layer][0, row, col, :, y // s * side + x // s].mean(0)
-        self.show(axes, f"Inner attention of □, layer {layer}")
+        self.show(axes, f"The marked word attends, layer {layer}")
         extent = (col * p, (col + 1) * p, (row + 1) * p, row * p)
         heat = word_map(weights.view(1, 1, 1, -1, 1))[0, 0].cpu().numpy()
-        axes.imshow(heat, cmap="inferno", alpha=0.75, vmin=0, extent=extent)
+        axes.imshow(heat, cmap="inferno", alpha=0.6, extent=extent)
+        axes.set_xlabel(f"its sentence; from {heat.min():.1%} (dark) to {heat.max():.1%}", size=8)
         axes.set(xlim=extent[:2], ylim=extent[2:])
         self.mark_word(axes, pixel)
 

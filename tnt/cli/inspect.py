@@ -30,7 +30,7 @@ def info(model: str, /, json: bool = False, no_kernel: bool = False) -> None:
         return
     config["class_names"] = listing(config["class_names"] or [None])
     for name, value in config.items():
-        print(f"{name:<17}{value}")
+        print(f"{name:<21}{value}")
     print(f"\n{'':<10}{'parameters':>14}{'multiply-adds':>18}")
     for part, count in facts["parameters"].items():
         print(f"{part:<10}{count:>14,}{facts['multiply_adds'][part]:>18,}")

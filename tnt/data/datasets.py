@@ -1,5 +1,6 @@
 """Users' own torch Datasets of (image, label) pairs."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,14 +8,22 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
-from tnt.data.folders import match_classes, nfc
-from tnt.data.splits import Splits, hold_out
+from tnt.data.folders import ImageFolder, Sample, match_classes, nfc
+from tnt.data.splits import Splits, hold_out, split_samples
 
 
-def split_dataset(train: Any, val: Any, default_classes: Sequence[str], seed: int) -> Splits:
+def split_dataset(
+    train: Any, val: Any, default_classes: Sequence[str], seed: int, skip_unreadable: bool, workers: int
+) -> Splits:
     """The dataset's splits. Without `val`, a share is held out, by class if the dataset has `targets`."""
     size = _size(train)
     classes = classes_of(train) or list(default_classes)
+    if isinstance(train, ImageFolder) and (val is None or isinstance(val, ImageFolder)):
+        labels = match_classes(val.classes, classes, val.root) if val else []
+        given = [(path, labels[label]) for path, label in val.samples] if val else []
+        splits = split_samples(train.root, classes, train.samples, given, seed, skip_unreadable, workers)
+        splits.train, splits.val = with_samples(train, splits.train), with_samples(val or train, splits.val)
+        return splits
     held = None
     if val is None:
         labels = [int(label) for label in getattr(train, "targets", [0] * size)]
@@ -24,6 +33,12 @@ def split_dataset(train: Any, val: Any, default_classes: Sequence[str], seed: in
         raise ValueError("val is the training set itself: give other images, or leave val out")
     record = {"classes": classes, "train_count": len(train), "val_count": _size(val), "held_out": held}
     return Splits(classes, train, by_name(val, classes), record)
+
+
+def with_samples(folder: ImageFolder, samples: list[Sample]) -> ImageFolder:
+    part = copy.copy(folder)
+    part.samples = samples
+    return part
 
 
 def classes_of(dataset: Any) -> list[str] | None:
@@ -48,7 +63,7 @@ def by_name(dataset: Any, classes: Sequence[str]) -> Any:
 def collate(images: list[Tensor], labels: list[Any], num_classes: int) -> tuple[Tensor, Tensor]:
     if len({image.shape for image in images}) > 1:
         raise ValueError("float tensors are used as they are, so they must all have one size")
-    if wrong := [label for label in labels if not 0 <= int(label) < num_classes]:
+    if wrong := [label for label in labels if int(label) != label or not 0 <= label < num_classes]:
         raise ValueError(
             f"label {wrong[0]} does not fit {num_classes} classes: "
             "give the dataset a `classes` list, or the model the right num_classes"

@@ -35,7 +35,8 @@ class ImageFolder(Dataset[tuple[Any, int]]):
         classes: Sequence[str] | None = None,
         transform: Callable[[Image.Image], Any] | None = None,
     ) -> None:
-        self.classes, self.samples = scan(Path(root), classes)
+        self.root = Path(root).expanduser()
+        self.classes, self.samples = scan(self.root, classes)
         self.transform = transform
 
     def __len__(self) -> int:
@@ -56,7 +57,7 @@ def scan(
     others: list[str] = []
     for folder in folders:
         by_name.setdefault(nfc(folder.name), []).extend(find_images(folder, others))
-    loose = [entry.path for entry in _visible(root) if not entry.is_dir() and is_image(entry.path)]
+    loose = loose_images(root)
     empty = [name for name, paths in by_name.items() if not paths]
     if len(empty) == len(by_name):
         found = f"its {len(loose)} images lie outside any" if loose else "it has no images in"
@@ -98,6 +99,10 @@ def find_images(folder: StrPath, others: list[str], _above: tuple[str, ...] = ()
             yield entry.path
         else:
             others.append(entry.path)
+
+
+def loose_images(folder: Path) -> list[str]:
+    return [entry.path for entry in _visible(folder) if entry.is_file() and is_image(entry.path)]
 
 
 def subfolders(root: Path) -> list[Path]:

@@ -1,14 +1,16 @@
 """The one image reader, for training and prediction alike."""
 
 import io
+import math
 import os
+import struct
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from tnt._files import StrPath
 
@@ -18,6 +20,7 @@ with suppress(ImportError):
     pillow_heif.register_heif_opener()
 
 MAX_PIXELS = 250_000_000
+_WORKING_PIXELS = 64_000_000  # Pillow's own limit applies again when the picture is cropped
 
 # Files with these endings are images, so failing to read one is an error. Others are told by content.
 _SUFFIXES = (
@@ -42,13 +45,23 @@ _FORMATS = (
     "TGA",
 )
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # from the TIFF standard
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _limit_lock = threading.Lock()
 
 
 def read_image(source: StrPath | Image.Image, least_side: int | None = None) -> Image.Image:
     """The picture as a viewer would show it: upright, 8-bit RGB, with transparency on white.
 
-    A JPEG is decoded at a reduced scale if both its sides stay at least `least_side` long.
+    With `least_side`, a JPEG is decoded at a reduced scale that keeps both sides that long, and a picture
+    of more than 64 megapixels is reduced.
     Raises ValueError, with the file's name and the cause, if it cannot be read.
     """
     if isinstance(source, Image.Image):
@@ -59,7 +72,9 @@ def read_image(source: StrPath | Image.Image, least_side: int | None = None) -> 
                 raise Image.DecompressionBombError
             if least_side:
                 image.draft(None, (least_side, least_side))
-            return _to_rgb(image)
+            picture = _to_rgb(image)
+        factor = math.ceil(math.sqrt(picture.width * picture.height / _WORKING_PIXELS)) if least_side else 1
+        return picture.reduce(factor) if factor > 1 else picture
     except Exception as error:  # decoders raise all kinds on damaged files
         raise ValueError(f"cannot read {source}: {_cause(source, error)}") from None
 
@@ -86,7 +101,8 @@ def _opened(path: StrPath) -> Iterator[Image.Image]:
     with _limit_lock, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
         try:
-            with Image.open(path, formats=formats) as image:
+            # Given a name, Pillow maps raw TIFFs into memory, and scrambles those that are stored turned.
+            with open(path, "rb") as file, Image.open(file, formats=formats) as image:
                 yield image
         finally:
             Image.MAX_IMAGE_PIXELS = limit
@@ -94,7 +110,13 @@ def _opened(path: StrPath) -> Iterator[Image.Image]:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     tiff_tags = dict(getattr(image, "tag_v2", {}))
-    image = ImageOps.exif_transpose(image)
+    if image.mode == "I" and image.format != "PPM" and tiff_tags.get(_BITS_PER_SAMPLE) != (16,):
+        raise ValueError("it has 32-bit integers, so black and white are unknown: rescale it to 8 or 16 bits")
+    image.load()  # turns a TIFF upright
+    # Pillow's exif_transpose also rewrites the EXIF, and so fails on faults in any other tag.
+    with suppress(SyntaxError, struct.error, KeyError):  # no orientation, or no EXIF that can be parsed
+        image = image.transpose(_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+        image.info = {key: value for key, value in image.info.items() if key in ("icc_profile", "transparency")}
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_8_bits(image, tiff_tags)
     if image.mode == "CMYK" and image.info.get("icc_profile"):
@@ -104,7 +126,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
             image = ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image.convert("RGB")  # always a copy, free of the file
 
 
 def _to_8_bits(image: Image.Image, tiff_tags: dict) -> Image.Image:

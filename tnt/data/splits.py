@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +14,11 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from tnt._text import listing
-from tnt.data.folders import Sample, find_images, scan, subfolders
+from tnt.data.folders import Sample, find_images, loose_images, scan, subfolders
 from tnt.data.images import read_image
 
-_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+_NAMES = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
+_SUFFIX = "([ _-]?(set|data|images))?"
 _log = logging.getLogger("tnt")
 
 
@@ -36,12 +38,25 @@ def split_folder(root: Path, val_root: Path | None, seed: int, skip_unreadable: 
     if len(classes) < 2:
         raise ValueError(f"{train_root} has only one class, {classes[0]!r}: give the folder that holds them all")
     val = [] if val_root is None else scan(val_root, classes)[1]
+    return split_samples(root, classes, train, val, seed, skip_unreadable, workers)
 
+
+def split_samples(
+    root: Path,
+    classes: list[str],
+    train: list[Sample],
+    val: list[Sample],
+    seed: int,
+    skip_unreadable: bool,
+    workers: int,
+) -> Splits:
+    """Checks the files, and holds some out for validation if `val` is empty."""
+    given, present = bool(val), {label for _, label in train}
     digests, unreadable = check_files([path for path, _ in train + val], skip_unreadable, workers)
     train, val = ([sample for sample in split if sample[0] in digests] for split in (train, val))
-    if lost := set(range(len(classes))) - {label for _, label in train}:
+    if lost := present - {label for _, label in train}:
         raise ValueError(f"no readable training image is left for {listing(classes[i] for i in sorted(lost))}")
-    if val_root is None:
+    if not given:
         held = hold_out([label for _, label in train], [digests[path] for path, _ in train], seed)
         train, val = [s for i, s in enumerate(train) if i not in held], [train[i] for i in sorted(held)]
     else:
@@ -55,7 +70,7 @@ def split_folder(root: Path, val_root: Path | None, seed: int, skip_unreadable: 
         "train_count": len(train),
         "val_count": len(val),
         "fingerprint": fingerprint.hexdigest(),
-        "held_out": None if val_root else [os.path.relpath(path, root) for path, _ in val],
+        "held_out": None if given else [os.path.relpath(path, root) for path, _ in val],
         "skipped": [os.path.relpath(path, root) for path in unreadable],
     }
     return Splits(classes, train, val, record)
@@ -126,7 +141,9 @@ def _without_copies(val: list[Sample], train: list[Sample], digests: dict[str, b
 def _layout(root: Path) -> tuple[Path, Path | None, list[Path]]:
     """The training folder, the validation folder if there is one, and folders that are no class."""
     folders = subfolders(root)
-    named = {role: [f for f in folders if f.name.lower() in names] for role, names in _NAMES.items()}
+    named = {
+        role: [f for f in folders if re.fullmatch(names + _SUFFIX, f.name.lower())] for role, names in _NAMES.items()
+    }
     # A split holds class folders. A folder of photos named "train" or "valid" is a class.
     splits = {role: [f for f in found if subfolders(f)] for role, found in named.items()}
     for role in ("train", "val"):
@@ -146,6 +163,6 @@ def _layout(root: Path) -> tuple[Path, Path | None, list[Path]]:
             f"{train} could be the training split, or a class beside {listing(f.name for f in others)}: "
             "give that folder itself as the data, or rename it"
         )
-    if unused := others + [f for f in named["val"] if f != val]:
-        _log.warning("left out, as no split with class folders: %s", listing(unused))
+    if unused := others + [f for f in named["val"] if f != val] + [*map(Path, loose_images(root))]:
+        _log.warning("left out, as in no split with class folders: %s", listing(unused))
     return train, val, []

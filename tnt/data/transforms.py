@@ -43,7 +43,7 @@ def to_picture(image: Any, config: TNTConfig) -> Image.Image:
     if not isinstance(image, str | os.PathLike | Image.Image):
         raise TypeError(f"expected a path, a PIL image, an array or a tensor, got {type(image).__name__}")
     # Twice the size that is needed leaves the resize, and random crops, detail to work from.
-    picture = read_image(image, least_side=round(2 * max(config.input_size) / (config.crop_fraction or 1)))
+    picture = read_image(image, least_side=round(2 * max(config.input_size) / config.crop_fraction))
     return picture.convert("L") if config.in_chans == 1 else picture
 
 
@@ -56,10 +56,9 @@ def frame(picture: Image.Image, config: TNTConfig) -> Image.Image:
     """Resizes to cover `img_size / crop_fraction` and crops the centre, as torchvision and timm do."""
     height, width = config.input_size
     resample = Image.Resampling[config.interpolation.upper()]
-    if config.crop_fraction is None:
-        return picture.resize((width, height), resample)
     w, h = (int(side / config.crop_fraction + 1e-6) for side in (width, height))
-    w, h = max(w, h * picture.width // picture.height), max(h, w * picture.height // picture.width)
+    if config.keep_aspect:
+        w, h = max(w, h * picture.width // picture.height), max(h, w * picture.height // picture.width)
     left, top = round((w - width) / 2), round((h - height) / 2)
     box = (left, top, left + width, top + height)
     if w * h <= 100 * width * height:

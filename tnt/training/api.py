@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -56,7 +57,7 @@ def train(
         device: The default is CUDA, MPS or the CPU, whichever there is.
         settings: `recipe`, `epochs`, `batch_size`, `lr`, `seed` and the others in docs/training.md.
     """
-    chosen = {name: value for name, value in settings.items() if value is not None}
+    chosen = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items() if v is not None}
     validate(chosen)
     folder = Path(out).expanduser()
     start = {"model": _name(model), "from_vit": _name(from_vit), "pretrained": pretrained or None, "img_size": img_size}
@@ -75,6 +76,8 @@ def train(
         source = _source_model(model, from_vit, pretrained, img_size, checkpoint)
         splits = _splits(data, val, folder, source, chosen, world)
         trained = _is_trained(source)
+        if source.config.drop_path_rate or chosen.get("freeze_backbone"):
+            chosen.setdefault("drop_path_rate", 0.0 if chosen.get("freeze_backbone") else source.config.drop_path_rate)
         resolved = resolve(chosen, len(splits.train), source.config.outer_dim, trained, world.size)
         if checkpoint:
             _require_same_data(checkpoint["split"], splits.record)
@@ -118,7 +121,7 @@ def train(
 
 
 def _name(model: TNT | StrPath | None) -> str | None:
-    return os.fspath(model) if isinstance(model, str | os.PathLike) else None
+    return os.path.normpath(model) if isinstance(model, str | os.PathLike) else None
 
 
 def _source_model(model: Any, from_vit: Any, pretrained: bool, img_size: Any, checkpoint: dict[str, Any] | None) -> TNT:
@@ -140,12 +143,12 @@ def _source_model(model: Any, from_vit: Any, pretrained: bool, img_size: Any, ch
 def _splits(data: Any, val: Any, out: Path, model: TNT, chosen: dict[str, Any], world: World) -> Splits:
     if val is not None and bool(_name(data)) != bool(_name(val)):
         raise TypeError("data and val must both be folders or both be Datasets")
+    options = (chosen["seed"], chosen.get("skip_unreadable", False), chosen["workers"])
     if not _name(data):
-        return split_dataset(data, val, model.config.labels, chosen["seed"])
+        return split_dataset(data, val, model.config.labels, *options)
     root, val_root = Path(data).expanduser(), val and Path(val).expanduser()
     if out.resolve().is_relative_to(root.resolve()):
         raise ValueError(f"{out} is inside {root}, where it would be read as data: put the run elsewhere")
-    options = (chosen["seed"], chosen.get("skip_unreadable", False), chosen["workers"])
     return world.on_main(lambda: split_folder(root, val_root, *options))
 
 
@@ -163,8 +166,9 @@ def _fit_to_data(
     if settings.freeze_backbone and not trained:
         raise ValueError("freeze_backbone would freeze random weights: start from a trained model")
     config, state = native.config_and_state(source)
-    drop_path_rate = 0.0 if settings.freeze_backbone else settings.drop_path_rate or config.drop_path_rate
-    wanted = config.replace(class_names=classes, img_size=img_size or config.img_size, drop_path_rate=drop_path_rate)
+    wanted = config.replace(
+        class_names=classes, img_size=img_size or config.img_size, drop_path_rate=settings.drop_path_rate
+    )
     keeps_head = list(config.labels) == classes
     if not keeps_head:
         config, state = (

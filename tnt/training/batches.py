@@ -7,7 +7,6 @@ batches that it would have seen, with any number of loader processes.
 import hashlib
 import math
 import random
-import signal
 from functools import partial
 from typing import Any
 
@@ -21,7 +20,7 @@ from tnt.data.datasets import collate
 from tnt.data.transforms import frame, prepare
 from tnt.model.config import TNTConfig
 from tnt.training.settings import Settings
-from tnt.training.world import World
+from tnt.training.world import World, leave_signals_to_the_trainer
 
 
 def derive_seed(*parts: object) -> int:
@@ -65,7 +64,7 @@ class Epoch(Dataset[tuple[Tensor, Tensor, int]]):
             sampler=range(first_step * self.settings.accumulate, self.steps * self.settings.accumulate),
             num_workers=self.settings.workers,
             pin_memory=self.world.device.type == "cuda",
-            worker_init_fn=_leave_ctrl_c_to_the_trainer,
+            worker_init_fn=leave_signals_to_the_trainer,
         )
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor, int]:
@@ -97,7 +96,3 @@ def _seed_cpu(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed)
-
-
-def _leave_ctrl_c_to_the_trainer(_: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -14,14 +14,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from tnt.data.datasets import by_name, collate
-from tnt.data.folders import scan, subfolders
+from tnt.data.datasets import by_name, classes_of, collate, with_samples
+from tnt.data.folders import ImageFolder, Sample, scan, subfolders
 from tnt.data.splits import check_files
 from tnt.data.transforms import prepare
 from tnt.deploy.prediction import require_head
 from tnt.model.config import TNTConfig
 from tnt.model.stock import evaluating, on_device_of
-from tnt.training.world import World
+from tnt.training.world import World, leave_signals_to_the_trainer
 from tnt.weights.catalogue import imagenet_names
 
 
@@ -66,9 +66,14 @@ def evaluate(
     if isinstance(data, str | os.PathLike):
         root = Path(data).expanduser()
         _, samples = scan(root, _folder_names(root, names))
-        readable, skipped = check_files([path for path, _ in samples], skip_unreadable, workers)
-        data = [sample for sample in samples if sample[0] in readable]
-    data = by_name(data, names) if model.config.class_names else data
+        data, skipped = _readable(samples, skip_unreadable, workers)
+    elif isinstance(data, ImageFolder):
+        samples, skipped = _readable(data.samples, skip_unreadable, workers)
+        data = with_samples(data, samples)
+    own = classes_of(data) or []
+    # A model without names takes a Dataset's labels as they are, if it has every class.
+    if model.config.class_names or len(own) != len(names) or set(own) == set(names):
+        data = by_name(data, names)
     k = min(top_k, len(names))
     [tally] = count([model], data, k, batch_size, workers, World(next(model.parameters()).device))
 
@@ -87,6 +92,7 @@ def count(models: Sequence[Any], data: Any, k: int, batch_size: int, workers: in
         batch_size,
         sampler=range(world.rank, len(data), world.size),
         num_workers=workers,
+        worker_init_fn=leave_signals_to_the_trainer,
         collate_fn=partial(_batch, models[0].config),
     )
     tallies = [Tally() for _ in models]
@@ -95,6 +101,13 @@ def count(models: Sequence[Any], data: Any, k: int, batch_size: int, workers: in
             with evaluating(model):
                 tally.record(model(on_device_of(model, images)).float().cpu(), labels, k)
     return [sum(parts, Tally()) for parts in zip(*world.gather(tallies), strict=True)]
+
+
+def _readable(samples: list[Sample], skip_unreadable: bool, workers: int) -> tuple[list[Sample], list[str]]:
+    readable, skipped = check_files([path for path, _ in samples], skip_unreadable, workers)
+    if not readable:
+        raise ValueError("none of the images can be read")
+    return [sample for sample in samples if sample[0] in readable], skipped
 
 
 def _batch(config: TNTConfig, pairs: list[tuple[Any, Any]]) -> tuple[Tensor, Tensor]:

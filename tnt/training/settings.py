@@ -98,7 +98,7 @@ def resolve(chosen: dict[str, Any], images: int, width: int, trained: bool, proc
         batch, epochs = 1024, 300
     else:
         # At least 16 steps an epoch, and about the same number of images seen, within limits.
-        most_batch, seen, least, most = (32, 15_000, 5, 20) if recipe == "finetune" else (64, 500_000, 6, 100)
+        most_batch, seen, least, most = (32, 15_000, 5, 20) if recipe == "finetune" else (64, 400_000, 6, 100)
         batch = _clamp(images // 16, 8, most_batch * processes)
         epochs = _clamp(round(seen / images), least, most)
     batch, epochs = min(chosen.get("batch_size", batch), images), chosen.get("epochs", epochs)

@@ -90,3 +90,9 @@ def default_precision(device: torch.device) -> str:
     if device.type != "cuda":
         return "float32"
     return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+
+
+def leave_signals_to_the_trainer(_: int) -> None:
+    """Takes a loader process out of the group that Ctrl-C and schedulers signal, so that the step can finish."""
+    if os.name == "posix":
+        os.setpgrp()
