@@ -40,6 +40,21 @@ def test_product(instruction_set, rows, inputs, panels):
     close(inference.product(x, packed, bias, add_to=torch.ones(rows, 64 * panels)).double(), expected + 1)
 
 
+@pytest.mark.skipif(not inference.has_bfloat16_product(), reason="needs AVX-512 with bfloat16")
+@given(st.integers(0, 300), st.integers(1, 20), st.integers(1, 2))
+def test_product_in_bfloat16(rows, pairs, panels):
+    torch.manual_seed(0)
+    x, weight = torch.randn(rows, 2 * pairs).bfloat16(), torch.randn(64 * panels, 2 * pairs).bfloat16()
+    x[:1, 0], bias = float("nan"), torch.randn(64 * panels)
+    expected, packed = F.linear(x.double(), weight.double(), bias.double()), inference.pack(weight)
+    for got, wanted, rounding in [
+        (inference.product(x, packed, bias), expected, 2**-8),
+        (inference.product(x, packed, bias, gelu=True), F.gelu(expected), 2**-8),
+        (inference.product(x, packed, bias, add_to=torch.ones(rows, 64 * panels)), expected + 1, 0),
+    ]:
+        torch.testing.assert_close(got.double(), wanted, rtol=rounding, atol=1e-4, equal_nan=True)
+
+
 @pytest.mark.parametrize(("inputs", "outputs"), [(128, 256), (256, 128)])
 def test_linear_has_first_and_second_gradients_and_allows_work_in_place(inputs, outputs):
     tensors = [torch.randn(3, 200, inputs), torch.randn(outputs, 2 * inputs)[:, ::2] / 16, torch.randn(outputs)]

@@ -30,13 +30,11 @@ class Product:
         if isinstance(scale, LayerScale):
             weight *= scale.weight[:, None]
             bias *= scale.weight
-        self.weight, self.bias, self.gelu = weight.to(dtype), bias.to(dtype), gelu
+        self.weight, self.bias, self.gelu, self.dtype = weight.to(dtype), bias.to(dtype), gelu, dtype
         self.use_kernel = fast and library.instruction_set is not None and dtype in inference.DTYPES
 
-        # Our own product was measured to beat oneDNN's with AVX-512 only.
-        ours = self.use_kernel and library.instruction_set == "avx512" and len(weight) % inference.PANEL == 0
-        if ours and dtype == torch.float32:
-            self.route, self.weight = "ours", inference.pack(self.weight)
+        if self.use_kernel and _ours_is_faster(self.weight):
+            self.route, self.weight, self.bias = "ours", inference.pack(self.weight), bias
         elif fast and HAS_ONEDNN and _onednn_takes(dtype):
             self.route, self.weight = "oneDNN", torch.ops.mkldnn._reorder_linear_weight(self.weight, 256)
         else:
@@ -64,9 +62,18 @@ class Product:
         if self.norm is not None:
             width, eps = self.norm
             if self.use_kernel:
-                return inference.normalize(x, width, eps, self.bias.dtype)
+                return inference.normalize(x, width, eps, self.dtype)
             x = F.layer_norm(x.unflatten(-1, (x.shape[-1] // width, width)), (width,), eps=eps).flatten(-2)
-        return x.to(self.bias.dtype)
+        return x.to(self.dtype)
+
+
+def _ours_is_faster(weight: Tensor) -> bool:
+    """Our product was measured to beat oneDNN's with AVX-512 only. With AMX, oneDNN has wider bfloat16 units."""
+    outputs, inputs = weight.shape
+    if library.instruction_set != "avx512" or outputs % inference.PANEL:
+        return False
+    pairs = inputs % 2 == 0 and inference.has_bfloat16_product() and not torch.cpu._is_amx_tile_supported()
+    return weight.dtype == torch.float32 or pairs
 
 
 def _onednn_takes(dtype: torch.dtype) -> bool:

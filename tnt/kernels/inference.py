@@ -30,19 +30,25 @@ def normalize(x: Tensor, width: int, eps: float, dtype: torch.dtype) -> Tensor:
     return out
 
 
+def has_bfloat16_product() -> bool:
+    """Whether `product` takes bfloat16 here, which needs one instruction beyond AVX-512."""
+    return library.instruction_set == "avx512" and torch.cpu._is_avx512_bf16_supported()
+
+
 def pack(weight: Tensor) -> Tensor:
-    """(out, in) -> (out / PANEL, in, PANEL), as `product` reads it."""
-    return weight.unflatten(0, (-1, PANEL)).mT.contiguous()
+    """(out, in) -> (out / PANEL, words, PANEL). A 32-bit word holds one float32 input, or two of bfloat16."""
+    return weight.contiguous().view(torch.int32).unflatten(0, (-1, PANEL)).mT.contiguous()
 
 
 def product(x: Tensor, packed: Tensor, bias: Tensor, gelu: bool = False, add_to: Tensor | None = None) -> Tensor:
-    """A float32 linear layer. Its result passes through GELU, or is added to `add_to` in place."""
-    panels, inputs, _ = packed.shape
-    shape = (*x.shape[:-1], panels * PANEL)
+    """A linear layer with a float32 bias. Its result passes through GELU, or is added to `add_to` in place."""
+    panels, words, _ = packed.shape
+    shape, is_bfloat16 = (*x.shape[:-1], panels * PANEL), x.dtype == torch.bfloat16
     out = x.new_empty(shape) if add_to is None else add_to
-    assert x.is_cpu and x.dtype == out.dtype == torch.float32 and x.shape[-1] == inputs
-    assert out.shape == shape and out.is_contiguous()
+    assert x.is_cpu and x.dtype in DTYPES and x.shape[-1] * x.element_size() == 4 * words
+    assert bias.dtype == torch.float32 and (not is_bfloat16 or has_bfloat16_product())
+    assert add_to is None or (out.shape == shape and out.dtype == torch.float32 and out.is_contiguous())
     finish = 2 if add_to is not None else int(gelu)
-    sizes = (ctypes.c_int64(x.numel() // inputs), inputs, panels, finish, torch.get_num_threads())
+    sizes = (ctypes.c_int64(x.numel() // x.shape[-1]), words, panels, is_bfloat16, finish, torch.get_num_threads())
     library.call("product", x.contiguous(), packed, bias, out, *sizes)
     return out

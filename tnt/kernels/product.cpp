@@ -1,4 +1,4 @@
-// A float32 linear layer for inference. With one image each weight comes from memory and is used
+// A linear layer for inference. With one image each weight comes from memory and is used
 // only briefly, so the next panel of weights is fetched while this one is multiplied.
 #include "simd.h"
 
@@ -10,17 +10,37 @@ constexpr int BLOCK = 40 * TALL;                     // rows that meet every pan
 
 enum Finish { STORE, GELU, ADD };
 
+// In bfloat16, each float of x and of the weight holds a pair of neighbouring inputs, and `in` counts pairs.
+// The result is bfloat16 too, unless it is added to the float32 residual.
+template <bool PAIRS>
+inline void multiply_add(Vec& sum, float x, Vec weights) {
+#ifdef __AVX512F__
+  if constexpr (PAIRS) asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(splat(x)), "v"(weights));
+  else
+#endif
+    sum += x * weights;
+}
+
+inline void store_bfloat16(uint16_t* to, Vec value) {  // to the nearest, ties to even
+  typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+  Bits bits = (Bits)value;
+  bits = value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000;
+  Halves halves = __builtin_convertvector(bits >> 16, Halves);
+  std::memcpy(to, &halves, sizeof halves);
+}
+
 struct Tile {
   const float *x, *weight, *bias, *upcoming;
-  float* out;
+  void* out;
+  int64_t corner;
   int in, out_stride;
   Finish finish;
 };
 
-template <int ROWS>
+template <bool PAIRS, int ROWS>
 inline void multiply_tile(const Tile t, int64_t rows_left) {
   if constexpr (ROWS > 1)
-    if (rows_left < ROWS) return multiply_tile<ROWS - 1>(t, rows_left);
+    if (rows_left < ROWS) return multiply_tile<PAIRS, ROWS - 1>(t, rows_left);
   Vec sums[ROWS * WIDE];
 #pragma GCC unroll 24
   for (int i = 0; i < ROWS * WIDE; i++) sums[i] = load(t.bias + i % WIDE * LANES);
@@ -29,20 +49,22 @@ inline void multiply_tile(const Tile t, int64_t rows_left) {
     __builtin_prefetch(t.upcoming + 2 * k, 0, 2);  // a 32nd of the next panel
 #pragma GCC unroll 24
     for (int i = 0; i < ROWS * WIDE; i++)
-      sums[i] += t.x[i / WIDE * t.in + k] * load(t.weight + k * PANEL + i % WIDE * LANES);
+      multiply_add<PAIRS>(sums[i], t.x[i / WIDE * t.in + k], load(t.weight + k * PANEL + i % WIDE * LANES));
   }
 #pragma GCC unroll 24
   for (int i = 0; i < ROWS * WIDE; i++) {
-    float* out = t.out + i / WIDE * t.out_stride + i % WIDE * LANES;
-    Vec slope;
-    store(out, t.finish == GELU ? gelu(sums[i], slope) : t.finish == ADD ? load(out) + sums[i] : sums[i]);
+    const int64_t at = t.corner + i / WIDE * t.out_stride + i % WIDE * LANES;
+    Vec slope, value = t.finish == GELU ? gelu(sums[i], slope) : sums[i];
+    if (t.finish == ADD) store((float*)t.out + at, load((float*)t.out + at) + value);
+    else if (PAIRS) store_bfloat16((uint16_t*)t.out + at, value);
+    else store((float*)t.out + at, value);
   }
 }
 
 }  // namespace
 
-extern "C" void product(const float* x, const float* weight, const float* bias, float* out, int64_t rows, int in,
-                        int panels, Finish finish, int threads) {
+extern "C" void product(const float* x, const float* weight, const float* bias, void* out, int64_t rows, int in,
+                        int panels, int is_bfloat16, Finish finish, int threads) {
   const int64_t blocks = (rows + BLOCK - 1) / BLOCK, width = panels * PANEL;
 #pragma omp parallel for num_threads(threads) schedule(static)
   for (int64_t task = 0; task < blocks * panels; task++) {
@@ -52,9 +74,10 @@ extern "C" void product(const float* x, const float* weight, const float* bias, 
     for (int64_t row = first; row < end; row += TALL)
       for (int j = 0; j < PANEL; j += WIDE * LANES) {
         const float* upcoming = next + (row - first) / TALL % 32 * 2 * in;
-        float* corner = out + row * width + p * PANEL + j;
-        Tile tile{x + row * in, panel + j, bias + p * PANEL + j, upcoming, corner, in, int(width), finish};
-        multiply_tile<TALL>(tile, end - row);
+        const int64_t corner = row * width + p * PANEL + j;
+        Tile tile{x + row * in, panel + j, bias + p * PANEL + j, upcoming, out, corner, in, int(width), finish};
+        if (is_bfloat16) multiply_tile<true, TALL>(tile, end - row);
+        else multiply_tile<false, TALL>(tile, end - row);
       }
   }
 }
