@@ -21,6 +21,7 @@ def run(capsys):
 def test_train_is_quiet_when_piped_and_records_its_flags(run, photos, tmp_path):
     status, out, err = run("train", photos, "--out", tmp_path / "run", "--epochs", 1, "--img-size", 16, "--no-flip")
     assert (status, out, "\r" in err) == (0, "", False)
+    assert err.count("epoch 1/1") == 1 and "kept the" in err
     assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["flip"] is False
     assert tnt.load(tmp_path / "run").config.img_size == 16
 

@@ -18,6 +18,8 @@ _COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "info": info,
 def main(arguments: Sequence[str] | None = None) -> int:
     log = logging.getLogger("tnt")
     log.setLevel(logging.INFO)
+    handler = logging.StreamHandler()  # tqdm only redirects a handler that is there; it adds none
+    log.addHandler(handler)
     for stream in (sys.stdout, sys.stderr):  # a name that the terminal cannot show is escaped
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     try:
@@ -41,4 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = message.splitlines()[-1] if "Traceback" in message else " ".join(message.splitlines())
         print(f"tnt: error: {message}", file=sys.stderr)
         return 1
+    finally:
+        log.removeHandler(handler)
     return status or 0
