@@ -45,7 +45,6 @@ class OptimizedTNT(nn.Module):
         self.layers = [_Layer(block, dtype, last=index == last) for index, block in enumerate(model.blocks)]
         self.norm = _frozen(model.norm)
         self.head = _frozen(model.head)
-        self.dtype = dtype
 
     @torch.no_grad()
     @torch.compiler.disable
