@@ -1,4 +1,5 @@
 import json
+import math
 import re
 from xml.etree import ElementTree
 
@@ -71,6 +72,21 @@ def test_a_frozen_backbone_stays_and_the_callers_model_is_untouched(photos, tmp_
     for each in (model, end):
         each.reset_classifier(0)
     close(end.state_dict(), model.state_dict(), 1e-6)
+
+
+def test_a_trained_models_new_head_starts_at_zero(photos, tmp_path):
+    tnt.train(photos, tmp_path / "run", model=tiny(num_classes=5), epochs=1, batch_size=999)
+    assert history(tmp_path / "run")[0]["train_loss"] == pytest.approx(math.log(3), abs=1e-6)
+
+
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_kept_head_learns_at_the_higher_rate_only_if_it_is_untrained(tmp_path, reset):
+    model, data = tiny(), [(torch.randn(3, 16, 16), index % 3) for index in range(20)]
+    if reset:
+        model.reset_classifier(3)
+    tnt.train(data, tmp_path, model=model, epochs=1, batch_size=999, lr=1e-4, new_lr=1e-2)
+    moved = (last_weights(tmp_path)["head.bias"] - model.head.bias).abs().max().item()
+    assert moved == pytest.approx(1e-2 if reset else 1e-4, rel=0.01)  # Adam's first step is as long as its rate
 
 
 @pytest.mark.parametrize(

@@ -87,14 +87,20 @@ def test_a_grown_model_is_a_tnt_like_any_other(dinov2, tmp_path):
 
 def test_training_moves_the_inner_blocks_at_their_own_rate(dinov2, photos, tmp_path):
     start = tnt.from_vit(dinov2[1])
-    end = tnt.train(photos, tmp_path / "run", model=start, epochs=1, weight_decay=0, ema_decay=0)
+    end = tnt.train(photos, tmp_path / "run", model=start, epochs=1, batch_size=2, lr=1e-3, weight_decay=0, ema_decay=0)
 
     def moved(name):
         return (end.get_parameter(name) - start.get_parameter(name)).abs().max()
 
     assert moved("blocks.0.inner.mlp.fc1.weight") > 5 * moved("blocks.0.outer.mlp.fc1.weight") > 0
-    tnt.train(photos, tmp_path / "by-name", from_vit=dinov2[1], img_size=28, epochs=1)
-    assert json.loads((tmp_path / "by-name/run.json").read_text())["settings"]["recipe"] == "finetune"
+    assert moved("blocks.0.inner.mlp.fc1.weight") > 5 * moved("blocks.0.fusion.out_norm.weight") > 0
+
+
+def test_training_by_name_shrinks_the_positions_without_aliasing(dinov2, photos, tmp_path):
+    model = tnt.train(photos, tmp_path / "run", from_vit=dinov2[1], img_size=28, epochs=1, freeze_backbone=True)
+    assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["recipe"] == "finetune"
+    table = dinov2[0].embeddings.position_embeddings
+    close(model.sentence_embedding.position, timm.layers.resample_abs_pos_embed(table, [2, 2])[0])
 
 
 @pytest.mark.parametrize(

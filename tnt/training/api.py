@@ -131,7 +131,8 @@ def _source_model(model: Any, from_vit: Any, pretrained: bool, img_size: Any, ch
     if from_vit is not None:
         if model is not None:
             raise ValueError("model and from_vit both name a model to start from: give one")
-        return vit.from_vit(from_vit, **overrides)
+        # transformers shrinks a position table by sampling it, and the aliasing costs DINOv2 much of its accuracy.
+        return vit.from_vit(from_vit, antialias_positions=True, **overrides)
     if model is None or _name(model):
         return open_model(model or ("tnt_s" if pretrained else "tnt_nano"), pretrained, **overrides)
     if pretrained:
@@ -176,13 +177,16 @@ def _fit_to_data(
             {k: v for k, v in state.items() if not k.startswith("head.")},
         )
     network = build(state, config, wanted).float()
+    if trained and not keeps_head:  # a short run would not outgrow a random head's noise
+        nn.init.zeros_(network.get_parameter("head.weight"))
     head = ["head.weight", "head.bias"]
     frozen = [
         name
         for name, parameter in source.named_parameters()
         if name not in head and (settings.freeze_backbone or not parameter.requires_grad)
     ]
-    new = vit.untrained_additions(source) + (head if settings.freeze_backbone or not keeps_head else [])
+    untrained_head = not network.get_parameter("head.bias").any()  # it starts at zero
+    new = vit.fast_learners(source) + (head if settings.freeze_backbone or untrained_head else [])
     return network, new, frozen
 
 

@@ -47,21 +47,26 @@ def from_vit(source: StrPath, **overrides: Any) -> TNT:
         grown = TNT(wanted)
         for block in grown.blocks:
             _silence(block.fusion)
-        new = {key: tensor for key, tensor in grown.state_dict().items() if is_added(key)}
+        new = {key: tensor for key, tensor in grown.state_dict().items() if _is_added(key)}
         return build(adapt({key: tensor.float() for key, tensor in state.items()}, vit, wanted) | new, wanted)
 
 
-def is_added(name: str) -> bool:
+def _is_added(name: str) -> bool:
     """Whether a parameter is among those that a TNT adds to a ViT."""
     return name.startswith("word_embedding.") or ".inner." in name or ".fusion." in name
 
 
-def untrained_additions(model: TNT) -> list[str]:
-    """The added parameters' names, if the model is still as `from_vit` made it."""
-    fusions = [block.fusion for block in model.blocks if block.fusion is not None]
-    if model.config.patch_projection and not any(_last_step(fusion).weight.any() for fusion in fusions):
-        return [name for name, _ in model.named_parameters() if is_added(name)]
-    return []
+def fast_learners(model: TNT) -> list[str]:
+    """The names of the added parameters that want a higher rate, if the model is still as `from_vit` made it.
+
+    Each fusion's last step is left out. Adam grows it whether or not the words are of use yet, and at the
+    higher rate their noise would disturb the ViT.
+    """
+    gates = [_last_step(block.fusion) for block in model.blocks if block.fusion is not None]
+    if not model.config.patch_projection or any(gate.weight.any() for gate in gates):
+        return []
+    slow = {parameter for gate in gates for parameter in gate.parameters()}
+    return [name for name, parameter in model.named_parameters() if _is_added(name) and parameter not in slow]
 
 
 def _silence(fusion: Any) -> None:
