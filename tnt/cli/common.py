@@ -1,6 +1,8 @@
 """What several commands share."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -18,7 +20,9 @@ def open_for_use(name: str) -> "TNT":
     return open_model(name, published).eval()
 
 
-def open_optimized(name: str, device: str | None, precision: str, no_kernel: bool) -> Any:
+@contextmanager
+def optimized(name: str, device: str | None, precision: str, no_kernel: bool) -> Iterator[Any]:
+    """MODEL as `tnt.optimize` makes it, with the kernel on or off until the block ends."""
     import torch
 
     import tnt
@@ -26,4 +30,4 @@ def open_optimized(name: str, device: str | None, precision: str, no_kernel: boo
 
     target = pick_device(device)
     with tnt.use_kernel(not no_kernel):
-        return tnt.optimize(open_for_use(name).to(target), getattr(torch, precision))
+        yield tnt.optimize(open_for_use(name).to(target), getattr(torch, precision))

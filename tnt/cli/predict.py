@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tnt._files import to_json
 from tnt._text import listing
-from tnt.cli.common import open_optimized
+from tnt.cli.common import optimized
 from tnt.training.settings import Precision
 
 
@@ -39,9 +39,8 @@ def evaluate(
     import tnt
     from tnt.training.world import default_workers, pick_device
 
-    fast = open_optimized(model, device, precision, no_kernel)
     workers = default_workers(pick_device(device))
-    with tnt.use_kernel(not no_kernel):
+    with optimized(model, device, precision, no_kernel) as fast:
         scores = tnt.evaluate(
             fast, data, top_k=top_k, batch_size=batch_size, skip_unreadable=skip_unreadable, workers=workers
         )
@@ -77,7 +76,6 @@ def predict(
         precision: The precision of the matrix products.
         no_kernel: Use plain PyTorch operators only.
     """
-    import tnt
     from tnt.data.folders import find_images
     from tnt.deploy.prediction import predict_files
 
@@ -95,8 +93,7 @@ def predict(
     if others:
         logging.getLogger("tnt").warning("left out non-images: %s", listing(others))
 
-    fast = open_optimized(model, device, precision, no_kernel)
-    with tnt.use_kernel(not no_kernel):
+    with optimized(model, device, precision, no_kernel) as fast:
         for path, result in predict_files(fast, files, top_k, batch_size):
             if isinstance(result, ValueError):
                 faults += 1
