@@ -48,7 +48,7 @@ class Trainer:
         self.ema = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(settings.ema_decay))
         self.optimizer = torch.optim.AdamW(_parameter_groups(model, new, settings), fused=True)
         factor = partial(_warm_cosine, math.ceil(settings.warmup * self.total_steps), self.total_steps)
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda step: factor(step))
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, factor)
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=settings.precision == "float16")
         self.progress: dict[str, Any] = {
             "step": 0,
