@@ -147,3 +147,12 @@ def test_32_bit_integers_are_refused_and_a_huge_png_can_be_cropped(tmp_path):
         read_image(tmp_path / "a.tif")
     Image.new("1", (14_000, 14_000), 1).save(tmp_path / "huge.png")
     close(prepare(tmp_path / "huge.png", TINY, transforms.RandomResizedCrop(16, (0.99, 1))), torch.ones(3, 16, 16))
+
+
+def test_heic_without_its_decoder_names_the_package(tmp_path, monkeypatch):
+    PICTURE.save(tmp_path / "a.heic")
+    Image.init()
+    monkeypatch.delitem(Image.OPEN, "HEIF")
+    monkeypatch.setattr(Image, "ID", [name for name in Image.ID if name != "HEIF"])
+    with pytest.raises(ValueError, match=r"a\.heic: .*pip install pillow-heif"):
+        read_image(tmp_path / "a.heic")
