@@ -3,15 +3,18 @@
 python examples/ablations.py DATA/train DATA/val --out runs/ablations
 
 Each run picks its best epoch on images held out of the first folder, and is scored on the second.
+The images are read once and kept in memory, 12 kB each, and are not augmented.
 """
 
 import json
 import statistics
+from functools import partial
 from pathlib import Path
 
 import torch
 import tyro
 from matplotlib.figure import Figure
+from torch.utils.data import Dataset
 
 import tnt
 
@@ -23,23 +26,38 @@ VARIANTS = {
     "no word positions": ({"word_pos": False}, 80.8),
     "no sentence positions": ({"sentence_pos": False}, 80.7),
     "1 inner head": ({"inner_heads": 1}, 81.0),
-    "4 inner heads": ({"inner_heads": 4}, 81.5),
     "4 words": ({"word_size": 4, "inner_dim": 48}, 81.1),
     "paper design": ({"design": "paper"}, None),
 }
 
 
-def score(train: Path, test: Path, run: Path, overrides: dict, seed: int, epochs: int) -> float:
+class InMemory(Dataset):
+    """A folder's images, prepared as every variant takes them."""
+
+    def __init__(self, root: Path) -> None:
+        folder = tnt.ImageFolder(root, transform=partial(tnt.preprocess, tnt.tnt_nano().config))
+        self.classes, self.pairs = folder.classes, list(folder)
+        self.targets = [label for _, label in self.pairs]
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.pairs[index]
+
+
+def score(train: Dataset, test: Dataset, run: Path, overrides: dict, seed: int, epochs: int) -> float:
     torch.manual_seed(seed)
-    model = tnt.train(train, run, model=tnt.tnt_nano(**overrides), seed=seed, epochs=epochs, resume=True)
+    model = tnt.train(train, run, model=tnt.tnt_nano(**overrides), seed=seed, epochs=epochs, resume=run.exists())
     return 100 * tnt.evaluate(tnt.optimize(model), test)["top1"]
 
 
-def main(train: Path, test: Path, /, out: Path = Path("runs/ablations"), seeds: int = 3, epochs: int = 4) -> None:
+def main(train: Path, test: Path, /, out: Path = Path("runs/ablations"), seeds: int = 3, epochs: int = 2) -> None:
     scores: dict[str, list[float]] = {name: [] for name in VARIANTS}
+    data = InMemory(train), InMemory(test)
     for seed in range(seeds):
         for name, (overrides, _) in VARIANTS.items():
-            scores[name].append(score(train, test, out / f"{name.replace(' ', '-')}-{seed}", overrides, seed, epochs))
+            scores[name].append(score(*data, out / f"{name.replace(' ', '-')}-{seed}", overrides, seed, epochs))
             print(f"{name}, seed {seed}: {scores[name][-1]:.1f}%", flush=True)
     (out / "scores.json").write_text(json.dumps(scores, indent=1))
 
