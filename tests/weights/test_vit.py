@@ -96,7 +96,15 @@ def test_training_moves_the_inner_blocks_at_their_own_rate(dinov2, photos, tmp_p
     assert moved("blocks.0.inner.mlp.fc1.weight") > 5 * moved("blocks.0.fusion.out_norm.weight") > 0
 
 
-def test_training_by_name_shrinks_the_positions_without_aliasing(dinov2, photos, tmp_path):
+def test_training_by_name_starts_from_what_the_vit_computes(dinov2, photos, tmp_path):
+    source, folder = dinov2
+    hf.BitImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 28, "width": 28}).save_pretrained(folder)
+    model = tnt.train(photos, tmp_path / "run", from_vit=folder, epochs=1, freeze_backbone=True)
+    images = torch.randn(2, 3, 28, 28)
+    close(model.forward_features(images), source(images).last_hidden_state)
+
+
+def test_training_at_another_size_shrinks_the_positions_without_aliasing(dinov2, photos, tmp_path):
     model = tnt.train(photos, tmp_path / "run", from_vit=dinov2[1], img_size=28, epochs=1, freeze_backbone=True)
     assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["recipe"] == "finetune"
     table = dinov2[0].embeddings.position_embeddings

@@ -49,7 +49,8 @@ def train(
         model: A TNT, which is copied and left as it is, a preset's name, or anything that `tnt.load`
             takes. The default is `tnt_nano`, or `tnt_s` with `pretrained`.
         pretrained: Start a preset from its published weights.
-        from_vit: Start from `tnt.from_vit` of this hub id or folder, in place of `model`.
+        from_vit: Start from `tnt.from_vit` of this hub id or folder, in place of `model`. With
+            `img_size`, its position table is resized with antialiasing.
         img_size: The size to train at, if not the model's.
         val: The validation folder or Dataset. Without one, a share of `data` is held out.
         resume: Go on with the run in `out`, with its recorded settings.
@@ -107,7 +108,8 @@ def train(
                 trainer.checkpoint()
             run.write_description(folder, description, splits.record)
             sizes = (len(splits.train), len(splits.val), len(splits.classes))
-            plan = (resolved.recipe, resolved.epochs, resolved.batch_size, resolved.lr, world.device)
+            rate = resolved.new_lr if resolved.freeze_backbone else resolved.lr
+            plan = (resolved.recipe, resolved.epochs, resolved.batch_size, rate, world.device)
             _log.info("%d training and %d validation images of %d classes", *sizes)
             _log.info("recipe %s: %d epochs, batches of %d, rate %.2g, on %s", *plan)
 
@@ -131,8 +133,9 @@ def _source_model(model: Any, from_vit: Any, pretrained: bool, img_size: Any, ch
     if from_vit is not None:
         if model is not None:
             raise ValueError("model and from_vit both name a model to start from: give one")
-        # transformers shrinks a position table by sampling it, and the aliasing costs DINOv2 much of its accuracy.
-        return vit.from_vit(from_vit, antialias_positions=True, **overrides)
+        if img_size is not None:  # transformers does not antialias, which harms DINOv2 at small sizes
+            overrides["antialias_positions"] = True
+        return vit.from_vit(from_vit, **overrides)
     if model is None or _name(model):
         return open_model(model or ("tnt_s" if pretrained else "tnt_nano"), pretrained, **overrides)
     if pretrained:
