@@ -6,6 +6,7 @@ Each run picks its best epoch on images held out of the first folder, and is sco
 The images are read once and kept in memory, 12 kB each, and are not augmented.
 """
 
+import hashlib
 import json
 import statistics
 from functools import partial
@@ -26,7 +27,7 @@ VARIANTS = {
     "no word positions": ({"word_pos": False}, 80.8),
     "no sentence positions": ({"sentence_pos": False}, 80.7),
     "1 inner head": ({"inner_heads": 1}, 81.0),
-    "4 words": ({"word_size": 4, "inner_dim": 48}, 81.1),
+    "4 words, 4 times as wide": ({"word_size": 4, "inner_dim": 48}, 81.1),
     "paper design": ({"design": "paper"}, None),
 }
 
@@ -34,8 +35,8 @@ VARIANTS = {
 class InMemory(Dataset):
     """A folder's images, prepared as every variant takes them."""
 
-    def __init__(self, root: Path) -> None:
-        folder = tnt.ImageFolder(root, transform=partial(tnt.preprocess, tnt.tnt_nano().config))
+    def __init__(self, root: Path, classes: list[str] | None = None) -> None:
+        folder = tnt.ImageFolder(root, classes, transform=partial(tnt.preprocess, tnt.tnt_nano().config))
         self.classes, self.pairs = folder.classes, list(folder)
         self.targets = [label for _, label in self.pairs]
 
@@ -44,6 +45,12 @@ class InMemory(Dataset):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         return self.pairs[index]
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for image, label in self.pairs:
+            digest.update(image.numpy().tobytes() + label.to_bytes(4))
+        return digest.hexdigest()[:8]
 
 
 def score(train: Dataset, test: Dataset, run: Path, overrides: dict, seed: int, epochs: int) -> float:
@@ -54,10 +61,13 @@ def score(train: Dataset, test: Dataset, run: Path, overrides: dict, seed: int, 
 
 def main(train: Path, test: Path, /, out: Path = Path("runs/ablations"), seeds: int = 3, epochs: int = 2) -> None:
     scores: dict[str, list[float]] = {name: [] for name in VARIANTS}
-    data = InMemory(train), InMemory(test)
+    images = InMemory(train)
+    unseen = InMemory(test, images.classes)
+    runs = out / f"{images.fingerprint()}-{epochs}"  # other images, or another length, get runs of their own
     for seed in range(seeds):
         for name, (overrides, _) in VARIANTS.items():
-            scores[name].append(score(*data, out / f"{name.replace(' ', '-')}-{seed}", overrides, seed, epochs))
+            run = runs / f"{name.replace(' ', '-')}-{seed}"
+            scores[name].append(score(images, unseen, run, overrides, seed, epochs))
             print(f"{name}, seed {seed}: {scores[name][-1]:.1f}%", flush=True)
     (out / "scores.json").write_text(json.dumps(scores, indent=1))
 

@@ -76,5 +76,9 @@ def test_ablations_resume(workspace):
     results = []
     for _ in range(2):
         script["main"](Path("photos"), Path("more-photos"), Path("out"), seeds=1, epochs=1)
-        results.append((Path("out/ablations.md").read_text(), Path("out/baseline-0/checkpoint.pt").stat().st_mtime_ns))
+        [checkpoint] = Path("out").glob("*/baseline-0/checkpoint.pt")
+        results.append((Path("out/ablations.md").read_text(), checkpoint.stat().st_mtime_ns))
     assert results[0] == results[1] and "| no inner blocks |" in results[0][0]
+    write_classes(Path("photos"), 4, seed=2)
+    script["main"](Path("photos"), Path("more-photos"), Path("out"), seeds=1, epochs=1)
+    assert len(list(Path("out").glob("*/baseline-0"))) == 2
