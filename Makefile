@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD := pyproject.toml setup.py $(wildcard tnt/kernels/*.cpp tnt/kernels/*.h)
+BUILD := pyproject.toml setup.py $(wildcard tnt/accelerate/cpu/*.cpp tnt/accelerate/cpu/*.h)
 
 .PHONY: demo test lint
 

@@ -13,7 +13,7 @@ if platform.machine() == "x86_64":
 
 # On Linux this is the OpenMP runtime that torch has loaded, so the two share their threads.
 OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
-KERNELS = Path("tnt/kernels")
+KERNELS = Path("tnt/accelerate/cpu")
 
 
 class BuildEachApart(build_ext):
@@ -32,7 +32,7 @@ setup(
     cmdclass={"build_ext": BuildEachApart},
     ext_modules=[
         Extension(
-            f"tnt.kernels._{name}",
+            f"tnt.accelerate.cpu._{name}",
             sources=sorted(path.as_posix() for path in KERNELS.glob("*.cpp")),
             depends=sorted(path.as_posix() for path in KERNELS.glob("*.h")),
             extra_compile_args=["-std=c++17", "-O3", "-g0", "-fno-math-errno", *OPENMP, *flags],

@@ -9,7 +9,7 @@ from helpers import tiny, write_classes
 from hypothesis import HealthCheck, settings
 
 import tnt
-from tnt.kernels import library
+from tnt.accelerate.cpu import library
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=30, suppress_health_check=list(HealthCheck)

@@ -8,7 +8,7 @@ from skimage import data
 
 import tnt
 from tnt import analysis
-from tnt.model.stock import require_stock
+from tnt.weights.stock import require_stock
 
 
 def test_attention_is_timms_and_the_model_is_left_as_it_was(tmp_path):

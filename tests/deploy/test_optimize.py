@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import pytest
 import torch
 from helpers import close, configs, perturb, tiny
@@ -6,7 +9,9 @@ from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import tnt
-from tnt.kernels import library
+from tnt.accelerate.cpu import library
+from tnt.accelerate.product import Product
+from tnt.deploy.swaps import swap_modules
 
 
 @given(configs(), st.integers(0, 3), st.integers(1, 30), st.booleans())
@@ -65,3 +70,26 @@ def test_the_kernels_are_used(monkeypatch):
     tnt.optimize(tiny(outer_dim=64))(torch.randn(1, 3, 16, 16))
     assert called - {"product"} == {"inner_forward", "normalize", "attention"}
     assert ("product" in called) == (library.instruction_set == "avx512")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda fast: pickle.loads(pickle.dumps(fast))])
+def test_it_can_be_copied_and_pickled(clone, dtype):
+    fast, images = tnt.optimize(tiny(outer_dim=64, layer_scale=True), dtype), torch.randn(2, 3, 16, 16)
+    close(clone(fast)(images), fast(images), 0)
+
+
+def test_a_pickle_runs_on_a_machine_without_the_kernels(monkeypatch):
+    model, images = tiny(outer_dim=64), torch.randn(2, 3, 16, 16)
+    sent = pickle.dumps(tnt.optimize(model))
+    monkeypatch.setattr(library, "instruction_set", None)
+    close(pickle.loads(sent)(images), model(images))
+
+
+def test_a_head_that_optimize_never_heard_of_is_optimised_too():
+    model, images = tiny().requires_grad_(False), torch.randn(2, 3, 16, 16)
+    model.head = torch.nn.Sequential(torch.nn.Linear(16, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2))
+    expected = model(images)
+    swap_modules(model, torch.float32)
+    close(model(images), expected)
+    assert isinstance(model.head[0], Product) and isinstance(model.head[2], Product)

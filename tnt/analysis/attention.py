@@ -10,10 +10,12 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from tnt.model.embeddings import check_images, word_map
-from tnt.model.layers import split_heads
-from tnt.model.network import TNT, select_layers
-from tnt.model.stock import evaluating, on_device_of
+from tnt.accelerate.attention import split_heads
+from tnt.deploy.borrowing import evaluating, on_device_of
+from tnt.model.backbone import select_layers
+from tnt.model.checks import check_images
+from tnt.model.embeddings import word_map
+from tnt.model.network import TNT
 
 
 @dataclass
@@ -33,7 +35,7 @@ def capture_attention(model: TNT, images: Tensor, layers: int | Sequence[int] | 
     if not isinstance(model, TNT):
         raise TypeError(f"expected a TNT, got {type(model).__name__}: give the model itself, not a copy or wrapper")
     chosen = select_layers(layers if layers is None or isinstance(layers, Sequence) else [layers], len(model.blocks))
-    with evaluating(model), ExitStack() as hooks:
+    with evaluating(model, own_hooks=True) as model, ExitStack() as hooks:
         check_images(images, model.config.in_chans)
         images = on_device_of(model, images)
         # Hooks turn the fast paths off, which rounds differently. So the logits get a pass of their own.

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tnt.kernels import library
-from tnt.model import dispatch
+from tnt.accelerate import backends, inner
 from tnt.model.blocks import InnerBlock
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
@@ -38,9 +37,9 @@ def inner_path(model: TNT) -> str:
     if not blocks:
         return "none in this model"
     words = next(model.parameters()).new_empty(0, model.config.num_words, model.config.inner_dim)
-    if reason := next(filter(None, (dispatch.why_plain(block, words) for block in blocks)), None):
-        return f"plain PyTorch, because {reason}"
-    return f"fused kernel ({library.instruction_set}, the widest build that this processor runs)"
+    if reasons := [plan for block in blocks if isinstance(plan := inner.plan(block, words), str)]:
+        return f"plain PyTorch, because {reasons[0]}"
+    return f"fused kernel ({backends.of_device(words).describe()})"
 
 
 def parameters(model: TNT) -> Split:

@@ -17,10 +17,11 @@ from torch import Tensor
 from tnt.analysis.attention import capture_attention, outer_rollout, word_rollout
 from tnt.analysis.drawing import literal
 from tnt.data.transforms import preprocess
+from tnt.deploy.borrowing import evaluating, on_device_of
 from tnt.deploy.prediction import predict
+from tnt.model.backbone import select_layers
 from tnt.model.embeddings import word_map
-from tnt.model.network import TNT, select_layers
-from tnt.model.stock import evaluating, on_device_of
+from tnt.model.network import TNT
 
 
 def plot_sentence_maps(model: TNT, image: Any, layers: Sequence[int] | None = None, channels: int = 6) -> Figure:
@@ -130,8 +131,8 @@ class _View:
         return self.inner_layers
 
     def intermediates(self, layers: Sequence[int], **options: Any) -> Any:
-        with evaluating(self.model):
-            return self.model.forward_intermediates(self.images, layers, intermediates_only=True, **options)
+        with evaluating(self.model) as model:
+            return model.forward_intermediates(self.images, layers, intermediates_only=True, **options)
 
     def show(self, axes: Axes, title: str, heat: Tensor | None = None) -> None:
         """The photo, in grey under `heat` if there is one. `heat` covers the padded image."""

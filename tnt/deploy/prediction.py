@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tnt.data.transforms import preprocess, require_photo_channels
-from tnt.model.stock import evaluating, on_device_of
+from tnt.deploy.borrowing import evaluating, on_device_of
 
 
 class Prediction(NamedTuple):
@@ -53,7 +53,7 @@ def _read(model: Any, path: str) -> Tensor | ValueError:
 def _rank(model: Any, images: list[Tensor], top_k: int) -> list[list[Prediction]]:
     require_head(model, top_k)
     labels = model.config.labels
-    with evaluating(model):
+    with evaluating(model) as model:
         logits = model(on_device_of(model, torch.stack(images)))
     best = logits.float().softmax(-1).topk(min(top_k, len(labels)))
     return [

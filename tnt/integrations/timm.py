@@ -8,8 +8,9 @@ from timm.models._features import FeatureGetterNet
 from torch import nn
 
 from tnt.factory import PRESETS, create
+from tnt.model.backbone import select_layers
 from tnt.model.config import TNTConfig
-from tnt.model.network import TNT, select_layers
+from tnt.model.network import TNT
 from tnt.weights.catalogue import REPOSITORIES
 from tnt.weights.foreign import to_timm_state_dict
 

@@ -1,1 +1,1 @@
-"""The network. Read config, layers, embeddings, blocks and network, in that order."""
+"""The network. The equations are in layers, embeddings, blocks and network, best read in that order."""

@@ -6,12 +6,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import StochasticDepth
 
-from tnt.model import dispatch
+from tnt.accelerate.inner import fused_where_possible
+from tnt.accelerate.stock import stock
+from tnt.model.checks import check_pair, check_tokens
 from tnt.model.config import TNTConfig
-from tnt.model.embeddings import check_words
 from tnt.model.layers import MLP, Attention, LayerScale, SqueezeExcite, WordsToSentence
 
 
+@stock
 class TransformerBlock(nn.Module):
     """x += MSA(LN(x)), then x += MLP(LN(x)): (batch, tokens, dim) -> the same."""
 
@@ -40,39 +42,34 @@ class TransformerBlock(nn.Module):
         self.drop_path = StochasticDepth(drop_path_rate, mode="row")
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim != 3 or x.shape[-1] != self.dim:
-            raise ValueError(f"expected tokens of shape (batch, tokens, {self.dim}), got {tuple(x.shape)}")
+        check_tokens(x, self.dim)
         x = x + self.drop_path(self.scale1(self.attn(self.norm1(x))))
         return x + self.drop_path(self.excite(self.scale2(self.mlp(self.norm2(x)))))
 
 
+@stock
 class InnerBlock(TransformerBlock):
     """The transformer over each sentence's words alone: (..., m, c) -> the same.
 
     All leading axes count as sentences, so stochastic depth is drawn per sentence.
-    On a CPU a fused kernel computes the same thing, wherever `dispatch` finds that it can.
     """
 
+    @fused_where_possible
     def forward(self, words: Tensor) -> Tensor:
         if words.ndim < 3 or words.shape[-1] != self.dim:
             raise ValueError(f"expected words of shape (batch, ..., m, {self.dim}), got {tuple(words.shape)}")
-        flat = words.flatten(0, -3)
-        out = super().forward(flat) if dispatch.why_plain(self, flat) else dispatch.run_fused(self, flat)
-        return out.reshape(words.shape)
+        return super().forward(words.flatten(0, -3)).reshape(words.shape)
 
 
+@stock
 class OuterBlock(TransformerBlock):
     """The transformer over all sentence tokens: (batch, 1 + n, d) -> the same.
 
     Stochastic depth is drawn per image.
     """
 
-    def _class_token(self, x: Tensor) -> Tensor:
-        """`forward(x)[:, :1]`, without the work for the other tokens."""
-        x = x[:, :1] + self.drop_path(self.attn(self.norm1(x), queries=1))
-        return x + self.drop_path(self.mlp(self.norm2(x)))
 
-
+@stock
 class TNTBlock(nn.Module):
     """Layer number `layer` (from 0) of the model that `config` describes.
 
@@ -112,23 +109,10 @@ class TNTBlock(nn.Module):
         words, sentences = self._inner_and_fusion(words, sentences)
         return words, self.outer(sentences)
 
-    def _class_token(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
-        words, sentences = self._inner_and_fusion(words, sentences)
-        return words, self.outer._class_token(sentences)
-
     def _inner_and_fusion(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
         if self.inner is not None and self.fusion is not None:
-            self._check(words, sentences)
+            check_pair(words, sentences, self.word_shape)
             words = self.inner(words)
             fused = self.fusion(words).flatten(1, 2)
             sentences = sentences + F.pad(fused, (0, 0, 1, 0))  # the class token gets nothing
         return words, sentences
-
-    def _check(self, words: Tensor, sentences: Tensor) -> None:
-        check_words(words, self.word_shape)
-        batch, rows, cols = words.shape[:3]
-        if sentences.ndim != 3 or sentences.shape[:2] != (batch, 1 + rows * cols):
-            raise ValueError(
-                f"words of shape {tuple(words.shape)} need sentences of shape "
-                f"({batch}, {1 + rows * cols}, d), the class token first, got {tuple(sentences.shape)}"
-            )

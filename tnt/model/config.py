@@ -1,14 +1,23 @@
 """Everything that describes a TNT apart from its weights."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tnt._fields import Count, Flag, Fraction, Positive, Rate, Whole, checked
+from tnt.model.checks import check_config
 
 Design = Literal["paper", "released", "legacy"]
 Pool = Literal["token", "token+mean"]
 Interpolation = Literal["bicubic", "bilinear", "nearest"]
+Size = Annotated[Count | tuple[Count, Count], Field(description="a positive integer or (height, width)")]
+Ratio = Annotated[Positive | None, Field(description="a positive number or None")]
+Layers = Annotated[tuple[Whole, ...] | None, Field(description="a sequence of layer indices from 0, or None for all")]
+Numbers = Annotated[tuple[float, ...], Field(description="a sequence of numbers")]
+Positives = Annotated[tuple[Positive, ...], Field(description="a sequence of positive numbers")]
+Names = Annotated[tuple[str, ...] | None, Field(description="a sequence of strings, or None")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,57 +25,53 @@ class TNTConfig:
     """The sizes and options of a TNT. The defaults are TNT-S.
 
     The comments give each size's letter in the paper. docs/architecture.md explains the options.
+    A saved model that lacks a field gets its default, so a new field's default must keep the old behaviour.
     """
 
-    img_size: int | tuple[int, int] = 224  # (height, width) that the sentence table is stored for
-    patch_size: int = 16  # p, the side of a sentence in pixels
-    word_size: int = 4  # s, the side of a word in pixels
-    in_chans: int = 3
-    num_classes: int = 1000  # 0 leaves the head out
-    depth: int = 12  # L
-    inner_dim: int = 24  # c
-    inner_heads: int = 4
-    outer_dim: int = 384  # d
-    outer_heads: int = 6
-    mlp_ratio: float = 4.0
-    inner_mlp_ratio: float | None = None  # None follows mlp_ratio
-    qkv_bias: bool = False
-    norm_eps: float = 1e-5
+    img_size: Size = 224  # (height, width) that the sentence table is stored for
+    patch_size: Count = 16  # p, the side of a sentence in pixels
+    word_size: Count = 4  # s, the side of a word in pixels
+    in_chans: Count = 3
+    num_classes: Whole = 1000  # 0 leaves the head out
+    depth: Count = 12  # L
+    inner_dim: Count = 24  # c
+    inner_heads: Count = 4
+    outer_dim: Count = 384  # d
+    outer_heads: Count = 6
+    mlp_ratio: Positive = 4.0
+    inner_mlp_ratio: Ratio = None  # None follows mlp_ratio
+    qkv_bias: Flag = False
+    norm_eps: Positive = 1e-5
 
     design: Design = "released"
-    inner_layers: tuple[int, ...] | None = None  # layers with an inner block, from 0; None is all
-    word_pos: bool = True
-    sentence_pos: bool = True
-    squeeze_excite: bool = False
+    inner_layers: Layers = None  # layers with an inner block, from 0; None is all
+    word_pos: Flag = True
+    sentence_pos: Flag = True
+    squeeze_excite: Flag = False
 
     # What it takes to compute a pretrained ViT exactly.
-    patch_projection: bool = False  # the first sentence tokens are a linear map of the patch's pixels
-    layer_scale: bool = False  # a learned factor per channel on each outer branch
+    patch_projection: Flag = False  # the first sentence tokens are a linear map of the patch's pixels
+    layer_scale: Flag = False  # a learned factor per channel on each outer branch
     pool: Pool = "token"  # what the head reads: the class token, or that beside the mean sentence
-    antialias_positions: bool = True  # how the sentence table is resized: as in timm, or as in transformers
+    antialias_positions: Flag = True  # how the sentence table is resized: as in timm, or as in transformers
 
-    drop_rate: float = 0.0
-    attn_drop_rate: float = 0.0
-    drop_path_rate: float = 0.0  # at the last layer; it grows linearly from 0
+    drop_rate: Rate = 0.0
+    attn_drop_rate: Rate = 0.0
+    drop_path_rate: Rate = 0.0  # at the last layer; it grows linearly from 0
 
     # How a photo becomes an input, and what the logits mean. The network reads none of these.
-    mean: tuple[float, ...] = (0.5,)  # one value, or one per channel
-    std: tuple[float, ...] = (0.5,)
-    crop_fraction: float = 0.9
-    keep_aspect: bool = True  # False stretches the photo to img_size / crop_fraction before the crop
+    mean: Numbers = (0.5,)  # one value, or one per channel
+    std: Positives = (0.5,)
+    crop_fraction: Fraction = 0.9
+    keep_aspect: Flag = True  # False stretches the photo to img_size / crop_fraction before the crop
     interpolation: Interpolation = "bicubic"
-    class_names: tuple[str, ...] | None = field(default=None, repr=False)
+    class_names: Names = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        for name in (each.name for each in fields(self)):
-            value = _canonical(getattr(self, name))
-            object.__setattr__(self, name, value)
-            holds, expected = _RULES[name]
-            if not holds(value):
-                raise ValueError(f"{name} must be {expected}, got {value!r:.80}")
+        vars(self).update(checked(TNTConfig, vars(self), "TNTConfig field"))
         if self.inner_layers is not None:
-            object.__setattr__(self, "inner_layers", tuple(sorted(set(self.inner_layers))))
-        self._check_relations()
+            vars(self)["inner_layers"] = tuple(sorted(set(self.inner_layers)))
+        check_config(self)
 
     @property
     def input_size(self) -> tuple[int, int]:
@@ -110,9 +115,7 @@ class TNTConfig:
 
     def replace(self, **changes: Any) -> "TNTConfig":
         """A copy with some fields changed. Names and statistics that no longer fit are reset."""
-        if unknown := sorted(changes.keys() - _RULES.keys()):
-            raise ValueError(f"{', '.join(unknown)}: no such TNTConfig field. Use {', '.join(_RULES)}")
-        changes = {name: _canonical(value) for name, value in changes.items()}
+        changes = checked(TNTConfig, changes, "TNTConfig field")
         if isinstance(changes.get("class_names"), tuple):
             changes.setdefault("num_classes", len(changes["class_names"]))
         if changes.get("num_classes", self.num_classes) != self.num_classes:
@@ -121,99 +124,3 @@ class TNTConfig:
             changes.setdefault("mean", (sum(self.mean) / len(self.mean),))
             changes.setdefault("std", (sum(self.std) / len(self.std),))
         return replace(self, **changes)
-
-    def _check_relations(self) -> None:
-        multiples = {"inner_dim": "inner_heads", "outer_dim": "outer_heads", "patch_size": "word_size"}
-        if self.patch_projection and self.design == "released" and self.word_size < self.patch_size:
-            del multiples["patch_size"]  # the ViT fixes the patch, 14 in DINOv2, and the last words are cut short
-        for whole, part in multiples.items():
-            if getattr(self, whole) % getattr(self, part):
-                raise ValueError(f"{whole}={getattr(self, whole)} must be a multiple of {part}={getattr(self, part)}")
-        if self.inner_layers and self.inner_layers[-1] >= self.depth:
-            raise ValueError(
-                f"inner_layers={self.inner_layers} does not fit depth={self.depth}: "
-                f"use indices from 0 to {self.depth - 1}"
-            )
-        if self.design == "paper" and self.inner_layers == () and not self.patch_projection:
-            raise ValueError(
-                "design='paper' with inner_layers=() would never see the image, since its sentences "
-                "start at zero: keep an inner layer or use design='released'"
-            )
-        inner_ratio = self.inner_mlp_ratio or self.mlp_ratio
-        if min(self.outer_dim * self.mlp_ratio, self.inner_dim * inner_ratio) < 1:
-            raise ValueError(f"mlp_ratio={min(self.mlp_ratio, inner_ratio)} leaves an MLP empty: raise it")
-        if self.squeeze_excite and self.outer_dim < 4:
-            raise ValueError(f"squeeze_excite needs outer_dim of at least 4, got {self.outer_dim}")
-        for name in ("mean", "std"):
-            if len(getattr(self, name)) not in (1, self.in_chans):
-                raise ValueError(f"{name}={getattr(self, name)} needs 1 or in_chans={self.in_chans} values")
-        if self.class_names is not None and len(self.class_names) != self.num_classes:
-            raise ValueError(
-                f"{len(self.class_names)} class_names were given for num_classes={self.num_classes}: "
-                "give one name per class, or None"
-            )
-
-
-def _canonical(value: Any) -> Any:
-    """Lists become tuples and NumPy scalars Python's own, so that configs hash, compare and save."""
-    if isinstance(value, bool):
-        return value
-    if isinstance(value, str):
-        return str(value)
-    if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) else float(value)
-    if hasattr(value, "tolist"):
-        return _canonical(value.tolist())
-    if isinstance(value, set | frozenset) and all(isinstance(each, Integral) for each in value):
-        value = sorted(value)  # layer indices. Names in a set or a dict have no order to rely on
-    return tuple(map(_canonical, value)) if isinstance(value, Sequence) else value
-
-
-def _whole(value: Any, least: int = 1) -> bool:
-    return type(value) is int and value >= least
-
-
-def _number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
-
-
-def _positive(value: Any) -> bool:
-    return _number(value) and value > 0
-
-
-def _each(value: Any, holds: Any) -> bool:
-    return isinstance(value, tuple) and all(map(holds, value))
-
-
-_SIZE = (_whole, "a positive integer")
-_POSITIVE = (_positive, "a positive number")
-_FLAG = (lambda v: isinstance(v, bool), "True or False")
-_RATE = (lambda v: _number(v) and 0 <= v < 1, "at least 0 and below 1")
-_RULES: dict[str, tuple[Any, str]] = {
-    "img_size": (
-        lambda v: _whole(v) or (_each(v, _whole) and len(v) == 2),
-        "a positive integer or (height, width)",
-    ),
-    **dict.fromkeys(("patch_size", "word_size", "in_chans", "depth"), _SIZE),
-    **dict.fromkeys(("inner_dim", "inner_heads", "outer_dim", "outer_heads"), _SIZE),
-    "num_classes": (lambda v: _whole(v, 0), "an integer from 0"),
-    **dict.fromkeys(("mlp_ratio", "norm_eps"), _POSITIVE),
-    "inner_mlp_ratio": (lambda v: v is None or _positive(v), "a positive number or None"),
-    "design": (lambda v: v in get_args(Design), f"one of {get_args(Design)}"),
-    "inner_layers": (
-        lambda v: v is None or _each(v, lambda index: _whole(index, 0)),
-        "a sequence of layer indices from 0, or None for all",
-    ),
-    **dict.fromkeys(("qkv_bias", "word_pos", "sentence_pos", "squeeze_excite"), _FLAG),
-    **dict.fromkeys(("patch_projection", "layer_scale", "antialias_positions", "keep_aspect"), _FLAG),
-    "pool": (lambda v: v in get_args(Pool), f"one of {get_args(Pool)}"),
-    **dict.fromkeys(("drop_rate", "attn_drop_rate", "drop_path_rate"), _RATE),
-    "mean": (lambda v: _each(v, _number), "a sequence of numbers"),
-    "std": (lambda v: _each(v, _positive), "a sequence of positive numbers"),
-    "crop_fraction": (lambda v: _positive(v) and v <= 1, "above 0 and at most 1"),
-    "interpolation": (lambda v: v in get_args(Interpolation), f"one of {get_args(Interpolation)}"),
-    "class_names": (
-        lambda v: v is None or _each(v, lambda name: isinstance(name, str)),
-        "a sequence of strings, or None",
-    ),
-}

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from tnt.model.checks import check_images, check_words, warn_of_unread_pixels
 from tnt.model.config import TNTConfig
 from tnt.model.layers import WordsToSentence, learned_table
 
@@ -34,6 +35,8 @@ class WordEmbedding(nn.Module):
             nn.init.trunc_normal_(self.proj.weight, std=0.02)
             nn.init.zeros_(self.proj.get_parameter("bias"))
         self.position = learned_table(config.num_words, config.inner_dim) if config.word_pos else None
+        if not self.proj.weight.is_meta:
+            warn_of_unread_pixels(config)
 
     def forward(self, images: Tensor) -> Tensor:
         p, side = self.patch_size, self.words_per_side
@@ -106,38 +109,3 @@ def resize_positions(table: Tensor, grid: tuple[int, int], new_grid: tuple[int, 
         weights = F.interpolate(identity, size=(new, old), mode="bicubic", antialias=antialias)[0, 0]
         plane = (weights[:, :, None, None] * plane).sum(dim=1).transpose(0, 1)
     return torch.cat([table[:1], plane.flatten(0, 1).to(table.dtype)])
-
-
-def check_words(words: Tensor, word_shape: tuple[int, int]) -> None:
-    if words.ndim != 5 or words.shape[3:] != word_shape:
-        m, c = word_shape
-        raise ValueError(
-            f"expected words of shape (batch, rows, columns, {m}, {c}), as WordEmbedding gives them, "
-            f"got {tuple(words.shape)}"
-        )
-
-
-def check_images(images: Tensor, in_chans: int) -> None:
-    if not isinstance(images, Tensor):
-        raise TypeError(
-            f"expected a tensor of images, got {type(images).__name__}: "
-            "use tnt.preprocess(model, photo), or tnt.predict(model, photo)"
-        )
-    if images.ndim != 4:
-        advice = "add a batch axis with images[None]" if images.ndim == 3 else "reshape it"
-    elif images.shape[1] != in_chans and images.shape[3] == in_chans:
-        advice = "the channels seem to be last, so use images.permute(0, 3, 1, 2)"
-    elif images.shape[1] != in_chans:
-        advice = f"convert the channels, or build or load the model with in_chans={images.shape[1]}"
-    elif images.shape[2] == 0 or images.shape[3] == 0:
-        advice = "give images of at least one pixel"
-    elif not images.is_floating_point():
-        raise TypeError(
-            f"expected floating-point images, got {images.dtype}: scale them to 0..1 and normalise "
-            "with the config's mean and std, as tnt.preprocess(model, photo) does"
-        )
-    else:
-        return
-    raise ValueError(
-        f"expected images of shape (batch, {in_chans}, height, width), got {tuple(images.shape)}: {advice}"
-    )

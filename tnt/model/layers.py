@@ -1,24 +1,22 @@
 """The small parts that the embeddings and blocks are made of."""
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from tnt.kernels.linear import linear
+from tnt.accelerate.attention import attend, join_heads, split_heads
+from tnt.accelerate.backends import linear
+from tnt.accelerate.stock import stock
 from tnt.model.config import Design, TNTConfig
-
-# Fused CUDA attention fails from a batch of 65,536 (pytorch/pytorch#146704). The inner batch is
-# images x sentences, so 335 images at 224 px would reach it.
-MAX_ATTENTION_BATCH = 65_535
 
 
 def learned_table(*shape: int) -> nn.Parameter:
     return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
 
 
+@stock
 class Linear(nn.Linear):
-    """The paper's FC: `nn.Linear` with the paper's initialisation and a faster product on CPUs."""
+    """The paper's FC: `nn.Linear` with the paper's initialisation."""
 
     def reset_parameters(self) -> None:
         nn.init.trunc_normal_(self.weight, std=0.02)
@@ -29,8 +27,11 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
+@stock
 class Attention(nn.Module):
     """The paper's MSA, multi-head self-attention: (batch, tokens, dim) -> the same."""
+
+    attend = staticmethod(attend)  # softmax(q k' / sqrt(dim)) v
 
     def __init__(self, dim: int, heads: int, qkv_bias: bool, drop_rate: float, attn_drop_rate: float) -> None:
         super().__init__()
@@ -45,25 +46,11 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, queries: int | None = None) -> Tensor:
         """With `queries`, only that many tokens from the front attend and are returned."""
         q, k, v = split_heads(self.qkv(x), self.heads)
-        mixed = attend(q[:, :, :queries], k, v, self.attn_drop_rate if self.training else 0.0)
-        return self.drop(self.proj(rearrange(mixed, "batch head token dim -> batch token (head dim)")))
+        mixed = self.attend(q[:, :, :queries], k, v, self.attn_drop_rate if self.training else 0.0)
+        return self.drop(self.proj(join_heads(mixed)))
 
 
-def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
-    """(batch, tokens, 3 dim) -> queries, keys and values, each (batch, heads, tokens, dim / heads)."""
-    parts = rearrange(qkv, "batch token (qkv head dim) -> batch token qkv head dim", qkv=3, head=heads)
-    return tuple(part.transpose(1, 2) for part in parts.unbind(2))
-
-
-def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0) -> Tensor:
-    """softmax(q k' / sqrt(dim)) v, in slices of the batch that every backend accepts."""
-    # An exported graph cannot branch on its batch size.
-    if torch.compiler.is_exporting() or q.shape[0] <= MAX_ATTENTION_BATCH:
-        return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
-    slices = zip(*(part.split(MAX_ATTENTION_BATCH) for part in (q, k, v)), strict=True)
-    return torch.cat([F.scaled_dot_product_attention(q, k, v, dropout_p=dropout) for q, k, v in slices])
-
-
+@stock
 class MLP(nn.Module):
     """FC, exact GELU, FC: (..., dim) -> the same."""
 
@@ -78,6 +65,7 @@ class MLP(nn.Module):
         return self.drop(self.fc2(self.drop(self.act(self.fc1(x)))))
 
 
+@stock
 class LayerScale(nn.Module):
     """A learned factor per channel, as some ViTs have on each branch: (..., dim) -> the same."""
 
@@ -103,6 +91,7 @@ class SqueezeExcite(nn.Module):
         return x + x * self.fc2(self.fc1(squeezed).relu()).tanh()
 
 
+@stock
 class WordsToSentence(nn.Module):
     """FC(flatten(words)), with the norms that the design puts around it: (..., m, c) -> (..., d).
 

@@ -16,7 +16,6 @@ from tnt.data.datasets import split_dataset
 from tnt.data.splits import Splits, split_folder
 from tnt.factory import open_model
 from tnt.model.network import TNT
-from tnt.model.stock import require_stock
 from tnt.training import run
 from tnt.training.loop import Trainer
 from tnt.training.settings import ADJUSTABLE, Settings, resolve, validate
@@ -24,6 +23,7 @@ from tnt.training.world import World, default_precision, default_workers, joined
 from tnt.weights import native, vit
 from tnt.weights.adapt import build
 from tnt.weights.loading import load
+from tnt.weights.stock import require_stock
 
 _log = logging.getLogger("tnt")
 

@@ -18,9 +18,9 @@ from tnt.data.datasets import by_name, classes_of, collate, with_samples
 from tnt.data.folders import ImageFolder, Sample, scan, subfolders
 from tnt.data.splits import check_files
 from tnt.data.transforms import prepare
+from tnt.deploy.borrowing import evaluating, on_device_of
 from tnt.deploy.prediction import require_head
 from tnt.model.config import TNTConfig
-from tnt.model.stock import evaluating, on_device_of
 from tnt.training.world import World, leave_signals_to_the_trainer
 from tnt.weights.catalogue import imagenet_names
 
@@ -98,7 +98,7 @@ def count(models: Sequence[Any], data: Any, k: int, batch_size: int, workers: in
     tallies = [Tally() for _ in models]
     for images, labels in tqdm(loader, "scoring", unit="batch", leave=False, disable=None if world.is_main else True):
         for model, tally in zip(models, tallies, strict=True):
-            with evaluating(model):
+            with evaluating(model) as model:
                 tally.record(model(on_device_of(model, images)).float().cpu(), labels, k)
     return [sum(parts, Tally()) for parts in zip(*world.gather(tallies), strict=True)]
 

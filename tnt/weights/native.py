@@ -13,10 +13,10 @@ from torch import nn
 from tnt._files import StrPath, atomic, read_json, to_json
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
-from tnt.model.stock import require_stock
 from tnt.weights.adapt import check
 from tnt.weights.card import write_card
 from tnt.weights.files import WEIGHT_SUFFIXES, State, read_metadata, unwrapped
+from tnt.weights.stock import require_stock
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"

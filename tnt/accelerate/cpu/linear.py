@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tnt.kernels.switch import why_plain
+from tnt.accelerate import private
+from tnt.accelerate.switch import why_plain
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _LEAST_WORK = 2**23  # multiply-adds; below this oneDNN's set-up costs more than it saves
@@ -20,9 +21,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         not HAS_ONEDNN
         or torch.compiler.is_compiling()  # the compiler makes its own choice
         or why_plain(x, weight)
+        or not weight.is_cpu
         or not x.dtype == weight.dtype == torch.float32
-        or torch._C._functorch.is_legacy_batchedtensor(x)
-        or torch._C._functorch.is_legacy_batchedtensor(weight)
+        or private.is_batched(x)
+        or private.is_batched(weight)
         or torch.is_autocast_enabled("cpu")
         or x.numel() * weight.shape[0] < _LEAST_WORK
         or x.shape[-1] != weight.shape[1]
@@ -38,7 +40,7 @@ class _Linear(torch.autograd.Function):
         # oneDNN reads a dense matrix or its transpose.
         dense = weight if weight.T.is_contiguous() else weight.contiguous()
         bias = None if bias is None else bias.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(x, dense, bias, "none", [], "")
+        return private.onednn_linear(x, dense, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]

@@ -7,8 +7,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import tnt
-from tnt.kernels import inner_block, library
-from tnt.model import dispatch
+from tnt.accelerate import inner, operator
+from tnt.accelerate.backend import Inner, inner_shapes
+from tnt.accelerate.cpu import library
 
 pytestmark = pytest.mark.kernel
 
@@ -37,7 +38,7 @@ def test_values_and_gradients_match_float64(instruction_set, head, heads, ratio,
     block.norm1.eps, block.norm2.eps = 1e-3, 0.1
     words, weights = torch.randn(2, sentences, head * heads, 16).mT
     words = words * scale if strided else words.contiguous() * scale
-    assert dispatch.why_plain(block, words) is None
+    assert isinstance(inner.plan(block, words), Inner)
     got = values_and_gradients(block, words, weights)
     expected = values_and_gradients(copy.deepcopy(block).double(), words.double(), weights)
     with tnt.use_kernel(False):
@@ -94,15 +95,15 @@ def test_only_the_input_is_kept():
 
 @pytest.mark.parametrize("keep", [None, torch.full((2, 3), 0.5)])
 def test_opcheck(keep):
-    parameters = [torch.randn(shape).mul(0.3).requires_grad_() for shape in inner_block.parameter_shapes(4, 8)]
+    parameters = [torch.randn(shape).mul(0.3).requires_grad_() for shape in inner_shapes(4, 8)]
     arguments = (torch.randn(3, 16, 4, requires_grad=True), keep, parameters, 2, 1e-5, 1e-5)
-    assert set(torch.library.opcheck(inner_block.inner_block, arguments).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(operator.inner_block, arguments).values()) == {"SUCCESS"}
 
 
 def test_parameters_of_the_wrong_size_never_reach_the_c_code():
-    parameters = [torch.zeros(shape) for shape in inner_block.parameter_shapes(4, 8)]
+    parameters = [torch.zeros(shape) for shape in inner_shapes(4, 8)]
     with pytest.raises(ValueError, match="do not fit"):
-        inner_block.inner_block(torch.randn(1, 16, 12), None, parameters, 2, 1e-5, 1e-5)
+        operator.inner_block(torch.randn(1, 16, 12), None, parameters, 2, 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("rate", ["drop_rate", "attn_drop_rate"])
@@ -113,7 +114,7 @@ def test_dropout_is_not_skipped(rate):
 
 def test_a_patched_class_is_not_skipped(monkeypatch):
     monkeypatch.setattr(torch.nn.GELU, "forward", lambda _, x: x.relu())
-    assert "mlp.act" in dispatch.why_plain(tnt.InnerBlock(12, 2), torch.randn(2, 16, 12))
+    assert "mlp.act" in inner.plan(tnt.InnerBlock(12, 2), torch.randn(2, 16, 12))
 
 
 def test_batched_gradients():

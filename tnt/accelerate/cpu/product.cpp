@@ -8,10 +8,8 @@ constexpr int PANEL = 64;                            // output channels; the wei
 constexpr int TALL = 6, WIDE = LANES == 16 ? 4 : 2;  // a tile of sums, which fills the registers
 constexpr int BLOCK = 40 * TALL;                     // rows that meet every panel while they are in cache
 
-enum Finish { STORE, GELU, ADD };
-
 // In bfloat16, each float of x and of the weight holds a pair of neighbouring inputs, and `in` counts pairs.
-// The result is bfloat16 too, unless it is added to the float32 residual.
+// With `narrow` the result is bfloat16 too.
 template <bool PAIRS>
 inline void multiply_add(Vec& sum, float x, Vec weights) {
 #ifdef __AVX512F__
@@ -34,7 +32,7 @@ struct Tile {
   void* out;
   int64_t corner;
   int in, out_stride;
-  Finish finish;
+  bool gelu, narrow;
 };
 
 template <bool PAIRS, int ROWS>
@@ -54,9 +52,8 @@ inline void multiply_tile(const Tile t, int64_t rows_left) {
 #pragma GCC unroll 24
   for (int i = 0; i < ROWS * WIDE; i++) {
     const int64_t at = t.corner + i / WIDE * t.out_stride + i % WIDE * LANES;
-    Vec slope, value = t.finish == GELU ? gelu(sums[i], slope) : sums[i];
-    if (t.finish == ADD) store((float*)t.out + at, load((float*)t.out + at) + value);
-    else if (PAIRS) store_bfloat16((uint16_t*)t.out + at, value);
+    Vec slope, value = t.gelu ? gelu(sums[i], slope) : sums[i];
+    if (PAIRS && t.narrow) store_bfloat16((uint16_t*)t.out + at, value);
     else store((float*)t.out + at, value);
   }
 }
@@ -64,7 +61,7 @@ inline void multiply_tile(const Tile t, int64_t rows_left) {
 }  // namespace
 
 extern "C" void product(const float* x, const float* weight, const float* bias, void* out, int64_t rows, int in,
-                        int panels, int is_bfloat16, Finish finish, int threads) {
+                        int panels, int is_bfloat16, int gelu, int narrow, int threads) {
   const int64_t blocks = (rows + BLOCK - 1) / BLOCK, width = panels * PANEL;
 #pragma omp parallel for num_threads(threads) schedule(static)
   for (int64_t task = 0; task < blocks * panels; task++) {
@@ -75,7 +72,7 @@ extern "C" void product(const float* x, const float* weight, const float* bias, 
       for (int j = 0; j < PANEL; j += WIDE * LANES) {
         const float* upcoming = next + (row - first) / TALL % 32 * 2 * in;
         const int64_t corner = row * width + p * PANEL + j;
-        Tile tile{x + row * in, panel + j, bias + p * PANEL + j, upcoming, out, corner, in, int(width), finish};
+        Tile tile{x + row * in, panel + j, bias + p * PANEL + j, upcoming, out, corner, in, int(width), !!gelu, !!narrow};
         if (is_bfloat16) multiply_tile<true, TALL>(tile, end - row);
         else multiply_tile<false, TALL>(tile, end - row);
       }

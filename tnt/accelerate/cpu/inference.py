@@ -5,10 +5,15 @@ import ctypes
 import torch
 from torch import Tensor
 
-from tnt.kernels import library
+from tnt.accelerate import private
+from tnt.accelerate.cpu import library
 
 DTYPES = (torch.float32, torch.bfloat16)
 PANEL = 64
+
+
+def takes(dtype: torch.dtype) -> bool:
+    return library.instruction_set is not None and dtype in DTYPES
 
 
 def attention(qkv: Tensor, heads: int, queries: int) -> Tensor:
@@ -32,7 +37,7 @@ def normalize(x: Tensor, width: int, eps: float, dtype: torch.dtype) -> Tensor:
 
 def has_bfloat16_product() -> bool:
     """Whether `product` takes bfloat16 here, which needs one instruction beyond AVX-512."""
-    return library.instruction_set == "avx512" and torch.cpu._is_avx512_bf16_supported()
+    return library.instruction_set == "avx512" and private.has_avx512_bfloat16()
 
 
 def pack(weight: Tensor) -> Tensor:
@@ -40,15 +45,17 @@ def pack(weight: Tensor) -> Tensor:
     return weight.contiguous().view(torch.int32).unflatten(0, (-1, PANEL)).mT.contiguous()
 
 
-def product(x: Tensor, packed: Tensor, bias: Tensor, gelu: bool = False, add_to: Tensor | None = None) -> Tensor:
-    """A linear layer with a float32 bias. Its result passes through GELU, or is added to `add_to` in place."""
+def unpack(packed: Tensor, dtype: torch.dtype) -> Tensor:
+    return packed.mT.flatten(0, 1).contiguous().view(dtype)
+
+
+def product(x: Tensor, packed: Tensor, bias: Tensor, gelu: bool = False, narrow: bool = False) -> Tensor:
+    """A linear layer with a float32 bias, and then perhaps GELU. The result is float32, or with `narrow` as x is."""
     panels, words, _ = packed.shape
-    shape, is_bfloat16 = (*x.shape[:-1], panels * PANEL), x.dtype == torch.bfloat16
-    out = x.new_empty(shape) if add_to is None else add_to
+    is_bfloat16 = x.dtype == torch.bfloat16
+    out = x.new_empty(*x.shape[:-1], panels * PANEL, dtype=x.dtype if narrow else torch.float32)
     assert x.is_cpu and x.dtype in DTYPES and x.shape[-1] * x.element_size() == 4 * words
     assert bias.dtype == torch.float32 and (not is_bfloat16 or has_bfloat16_product())
-    assert add_to is None or (out.shape == shape and out.dtype == torch.float32 and out.is_contiguous())
-    finish = 2 if add_to is not None else int(gelu)
-    sizes = (ctypes.c_int64(x.numel() // x.shape[-1]), words, panels, is_bfloat16, finish, torch.get_num_threads())
-    library.call("product", x.contiguous(), packed, bias, out, *sizes)
+    sizes = (ctypes.c_int64(x.numel() // x.shape[-1]), words, panels, is_bfloat16, gelu, narrow)
+    library.call("product", x.contiguous(), packed, bias, out, *sizes, torch.get_num_threads())
     return out

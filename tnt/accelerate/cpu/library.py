@@ -14,7 +14,7 @@ def usable() -> dict[str, ctypes.CDLL]:
     names = _BEST_FIRST.get(torch.backends.cpu.get_cpu_capability(), ["baseline"])
     builds = {}
     for name in names:
-        if spec := find_spec(f"tnt.kernels._{name}"):
+        if spec := find_spec(f"tnt.accelerate.cpu._{name}"):
             with suppress(OSError):  # built against system libraries that are not here
                 builds[name] = ctypes.CDLL(spec.origin)
     return builds

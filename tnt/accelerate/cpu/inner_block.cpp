@@ -10,7 +10,7 @@ namespace {
 
 constexpr int M = 16;  // words per sentence
 
-// One pointer per parameter, in the order of inner_block.py.
+// One pointer per parameter, in the order of InnerWeights.
 struct Layer { float *weight, *bias; };
 struct Layers { Layer norm1, qkv, proj, norm2, fc1, fc2; };
 

@@ -5,8 +5,8 @@ from helpers import close
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tnt.kernels import inference
-from tnt.kernels.linear import linear
+from tnt.accelerate.cpu import inference
+from tnt.accelerate.cpu.linear import linear
 
 DTYPES = st.sampled_from([(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
 
@@ -37,7 +37,6 @@ def test_product(instruction_set, rows, inputs, panels):
     expected, packed = F.linear(x.double(), weight.double(), bias.double()), inference.pack(weight)
     close(inference.product(x, packed, bias).double(), expected)
     close(inference.product(x, packed, bias, gelu=True).double(), F.gelu(expected))
-    close(inference.product(x, packed, bias, add_to=torch.ones(rows, 64 * panels)).double(), expected + 1)
 
 
 @pytest.mark.skipif(not inference.has_bfloat16_product(), reason="needs AVX-512 with bfloat16")
@@ -48,9 +47,9 @@ def test_product_in_bfloat16(rows, pairs, panels):
     x[:1, 0], bias = float("nan"), torch.randn(64 * panels)
     expected, packed = F.linear(x.double(), weight.double(), bias.double()), inference.pack(weight)
     for got, wanted, rounding in [
-        (inference.product(x, packed, bias), expected, 2**-8),
-        (inference.product(x, packed, bias, gelu=True), F.gelu(expected), 2**-8),
-        (inference.product(x, packed, bias, add_to=torch.ones(rows, 64 * panels)), expected + 1, 0),
+        (inference.product(x, packed, bias, narrow=True), expected, 2**-8),
+        (inference.product(x, packed, bias, gelu=True, narrow=True), F.gelu(expected), 2**-8),
+        (inference.product(x, packed, bias), expected, 0),
     ]:
         torch.testing.assert_close(got.double(), wanted, rtol=rounding, atol=1e-4, equal_nan=True)
 

@@ -1,0 +1,40 @@
+"""softmax(q k' / sqrt(dim)) v, by a route that suits the device."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+
+from tnt.accelerate import private
+
+# Fused CUDA attention fails from a batch of 65,536 (pytorch/pytorch#146704). The inner batch is
+# images x sentences, so 335 images at 224 px would reach it.
+_MOST_SEQUENCES = 65_535
+
+
+def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
+    """(batch, tokens, 3 dim) -> queries, keys and values, each (batch, heads, tokens, dim / heads)."""
+    parts = rearrange(qkv, "batch token (qkv head dim) -> batch token qkv head dim", qkv=3, head=heads)
+    return tuple(part.transpose(1, 2) for part in parts.unbind(2))
+
+
+def join_heads(mixed: Tensor) -> Tensor:
+    return rearrange(mixed, "batch head token dim -> batch token (head dim)")
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0) -> Tensor:
+    """Fused attention, in slices of the batch that every device accepts."""
+    # An exported graph cannot branch on its batch size.
+    if private.is_exporting() or q.shape[0] <= _MOST_SEQUENCES:
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
+    slices = zip(*(part.split(_MOST_SEQUENCES) for part in (q, k, v)), strict=True)
+    return torch.cat([F.scaled_dot_product_attention(q, k, v, dropout_p=dropout) for q, k, v in slices])
+
+
+def attend_unfused(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0) -> Tensor:
+    """The same in separate operators, which have second derivatives."""
+    return F.dropout(attention_weights(q, k), dropout) @ v
+
+
+def attention_weights(q: Tensor, k: Tensor) -> Tensor:
+    return (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1)

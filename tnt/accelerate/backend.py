@@ -1,0 +1,82 @@
+"""The interface of a back end. The base class is plain PyTorch, and a back end overrides what it does faster."""
+
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from tnt.accelerate.attention import attend, join_heads, split_heads
+from tnt.accelerate.product import FoldedLinear, Product
+
+WORDS = 16  # per sentence: the one length that the fused inner blocks take
+
+
+class InnerWeights(NamedTuple):
+    """An inner block's parameters, or their gradients. A bias that the block lacks is zero."""
+
+    norm1_weight: Tensor
+    norm1_bias: Tensor
+    qkv_weight: Tensor
+    qkv_bias: Tensor
+    proj_weight: Tensor
+    proj_bias: Tensor
+    norm2_weight: Tensor
+    norm2_bias: Tensor
+    fc1_weight: Tensor
+    fc1_bias: Tensor
+    fc2_weight: Tensor
+    fc2_bias: Tensor
+
+    @property
+    def hidden(self) -> int:
+        return self.fc1_weight.shape[0]
+
+    def fit(self, c: int) -> bool:
+        return [tuple(tensor.shape) for tensor in self] == inner_shapes(c, self.hidden)
+
+
+def inner_shapes(c: int, hidden: int) -> list[tuple[int, ...]]:
+    weights = [(c,), (3 * c, c), (c, c), (c,), (hidden, c), (c, hidden)]
+    return [shape for weight in weights for shape in (weight, weight[:1])]
+
+
+class Inner(NamedTuple):
+    """One call of an inner block."""
+
+    words: Tensor  # (sentences, WORDS, c)
+    keep: Tensor | None  # (2, sentences): stochastic depth's factors for the attention and for the MLP
+    weights: InnerWeights
+    heads: int
+    eps1: float
+    eps2: float
+
+
+class Backend:
+    def describe(self) -> str:
+        """What `tnt info` says of the fused inner block."""
+        raise NotImplementedError
+
+    def why_not_inner(self, call: Inner) -> str | None:
+        """Why `inner_forward` and `inner_backward` cannot take this call. `torch.compile` traces this method."""
+        return f"there is no kernel for {call.words.device.type}"
+
+    def inner_forward(self, call: Inner) -> Tensor:
+        """The block's result, contiguous and in the dtype of the words."""
+        raise NotImplementedError
+
+    def inner_backward(self, call: Inner, grad: Tensor) -> tuple[Tensor, InnerWeights]:
+        """The gradients of the words and the weights, each contiguous, in its own dtype and its own memory."""
+        raise NotImplementedError
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """A linear layer, with gradients."""
+        return F.linear(x, weight, bias)
+
+    def product(self, layer: FoldedLinear) -> Product:
+        """The layer made ready for inference."""
+        return Product(layer)
+
+    def attention(self, qkv: Tensor, heads: int, queries: int | None) -> Tensor:
+        """What the first `queries` tokens gather, for inference: (batch, tokens, 3 d) -> (batch, queries, d)."""
+        q, k, v = split_heads(qkv, heads)
+        return join_heads(attend(q[:, :, :queries], k, v))

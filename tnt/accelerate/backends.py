@@ -1,0 +1,28 @@
+"""The back end of each kind of device."""
+
+from torch import Tensor
+
+from tnt.accelerate import switch
+from tnt.accelerate.backend import Backend
+from tnt.accelerate.cpu.backend import CPU
+from tnt.accelerate.product import FoldedLinear, Product
+
+PLAIN = Backend()
+BACKENDS: dict[str, Backend] = {"cpu": CPU()}
+
+
+def of_device(tensor: Tensor) -> Backend:
+    return BACKENDS.get(tensor.device.type, PLAIN)
+
+
+def choose(tensor: Tensor, *others: Tensor) -> Backend:
+    """The back end that may take these tensors now."""
+    return PLAIN if switch.why_plain(tensor, *others) else of_device(tensor)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return choose(x, weight).linear(x, weight, bias)
+
+
+def product(layer: FoldedLinear) -> Product:
+    return choose(layer.weight).product(layer)

@@ -1,0 +1,34 @@
+"""The CPU's implementation of the interface."""
+
+from torch import Tensor
+
+from tnt.accelerate.backend import Backend, Inner, InnerWeights
+from tnt.accelerate.cpu import inference, inner_block, library, linear, products
+from tnt.accelerate.product import FoldedLinear, Product
+
+
+class CPU(Backend):
+    def describe(self) -> str:
+        return f"{library.instruction_set}, the widest build that this processor runs"
+
+    def why_not_inner(self, call: Inner) -> str | None:
+        if library.instruction_set is None:
+            return "the kernel was not built for this system: install again with a C++ compiler on the PATH"
+        return None
+
+    def inner_forward(self, call: Inner) -> Tensor:
+        return inner_block.forward(call)
+
+    def inner_backward(self, call: Inner, grad: Tensor) -> tuple[Tensor, InnerWeights]:
+        return inner_block.backward(call, grad)
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return linear.linear(x, weight, bias)
+
+    def product(self, layer: FoldedLinear) -> Product:
+        return products.fastest(layer)
+
+    def attention(self, qkv: Tensor, heads: int, queries: int | None) -> Tensor:
+        if inference.takes(qkv.dtype):
+            return inference.attention(qkv, heads, queries or qkv.shape[1])
+        return super().attention(qkv, heads, queries)

@@ -1,0 +1,102 @@
+"""The switch that turns the shortcuts off, and what else in the moment rules them out."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from tnt.accelerate import private
+
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class Setting(NamedTuple):
+    enabled: bool = True
+
+
+class _Thread(threading.local):
+    setting: Setting | None = None  # None outside any `with` block
+
+
+_thread = _Thread()
+_process: list["use_kernel"] = []  # the calls made without `with`; the last one holds
+
+
+class use_kernel:
+    """Turns the fast paths on or off: for the whole process, or in a `with` block for that thread alone.
+
+    They are on by default. Off, everything runs in plain PyTorch operators.
+    """
+
+    def __init__(self, enabled: bool) -> None:
+        self._setting, self._outer = Setting(bool(enabled)), _thread.setting
+        if self._outer is None:
+            _process.append(self)
+        else:
+            _thread.setting = self._setting
+
+    def __enter__(self) -> None:
+        if self in _process:
+            _process.remove(self)
+        _thread.setting = self._setting
+
+    def __exit__(self, *_: object) -> None:
+        _thread.setting = self._outer
+
+
+def current() -> Setting:
+    if _thread.setting is not None:
+        return _thread.setting
+    last = _process[-1:]
+    return last[0]._setting if last else Setting()
+
+
+@contextmanager
+def applied(setting: Setting) -> Iterator[None]:
+    outer, _thread.setting = _thread.setting, setting
+    try:
+        yield
+    finally:
+        _thread.setting = outer
+
+
+def checkpointed(layer: Callable[..., Any], *inputs: Tensor) -> Any:
+    """Gradient checkpointing whose second pass takes the paths of the first, in whichever thread it runs."""
+    if torch.compiler.is_dynamo_compiling():
+        return checkpoint(layer, *inputs, use_reentrant=False)
+    setting = current()
+
+    def same_paths(*inputs: Tensor) -> Any:
+        with applied(setting):
+            return layer(*inputs)
+
+    return checkpoint(same_paths, *inputs, use_reentrant=False)
+
+
+def why_plain(*tensors: Tensor | None) -> str | None:
+    """Why these tensors need plain PyTorch operators here and now, or None if they do not."""
+    if not current().enabled:
+        return "the kernel is switched off"
+    if reason := why_watched():
+        return reason
+    for tensor in tensors:
+        if type(tensor) not in (Tensor, nn.Parameter) or tensor is None or tensor.layout != torch.strided:
+            return "a tensor is missing, sparse or of a subclass"
+        if tensor.dtype not in _DTYPES:
+            return f"the kernel computes in float32, not {tensor.dtype}"
+    return None
+
+
+def why_watched() -> str | None:
+    """What is recording or transforming PyTorch's operators now, and would miss the work of a kernel."""
+    if private.is_exporting() or torch.jit.is_tracing():
+        return "the model is being exported"
+    if private.is_transforming():
+        return "a torch.func transform or forward-mode differentiation is active"
+    if private.has_dispatch_mode():
+        return "a dispatch mode, such as an operation counter, is watching"
+    return None

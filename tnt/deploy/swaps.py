@@ -1,0 +1,109 @@
+"""The modules that `tnt.optimize` swaps into a network. Whatever it does not know stays, and runs as written."""
+
+import torch
+from torch import Tensor, nn
+
+from tnt.accelerate import backends, inner, switch
+from tnt.accelerate.backend import WORDS
+from tnt.accelerate.class_token import first_token
+from tnt.accelerate.product import FoldedLinear, Norm
+from tnt.model.blocks import InnerBlock, OuterBlock
+from tnt.model.layers import Attention, LayerScale, WordsToSentence
+from tnt.model.network import TNT
+
+
+def swap_modules(network: TNT, dtype: torch.dtype) -> None:
+    """Changes a float32 network in place. The fusions and outer blocks multiply in `dtype`."""
+    for part in list(network.modules()):
+        if isinstance(part, WordsToSentence):
+            is_fusion = part is not network.sentence_embedding.from_words
+            norm = "word_norm" if isinstance(part.word_norm, nn.LayerNorm) else "flat_norm"
+            _fold(part, "proj", dtype if is_fusion else torch.float32, norm=norm)
+        elif isinstance(part, OuterBlock):
+            _fold(part, "attn.qkv", dtype, norm="norm1", narrow=True)
+            _fold(part, "attn.proj", dtype, scale="scale1")
+            _fold(part, "mlp.fc1", dtype, norm="norm2", gelu="mlp.act", narrow=True)
+            _fold(part, "mlp.fc2", dtype, scale="scale2")
+            part.set_submodule("attn", FusedAttention(part.attn))
+    _swap_the_rest(network)
+    last = network.blocks[-1]
+    if network.config.pool == "token" and not network.config.squeeze_excite:
+        last.set_submodule("outer", ClassTokenAlone(last.get_submodule("outer")))
+
+
+def _swap_the_rest(parent: nn.Module) -> None:
+    for name, part in parent.named_children():
+        if isinstance(part, InnerBlock):
+            parent.set_submodule(name, FusedInnerBlock(part))
+        elif isinstance(part, nn.Linear):
+            _fold(parent, name, torch.float32)
+        else:
+            _swap_the_rest(part)
+
+
+def _fold(
+    parent: nn.Module,
+    name: str,
+    dtype: torch.dtype,
+    norm: str = "",
+    gelu: str = "",
+    scale: str = "",
+    narrow: bool = False,
+) -> None:
+    """Swaps a linear layer for a product that also does the work of the named neighbours, which become identities."""
+    linear = parent.get_submodule(name)
+    assert isinstance(linear, nn.Linear)
+    weight, unit = linear.weight.detach(), None
+    bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias.detach()
+    if isinstance(before := _take(parent, norm), nn.LayerNorm):
+        unit = Norm(len(before.weight), before.eps)
+        repeats = weight.shape[1] // unit.width  # the legacy fusion normalises word by word
+        weight, bias = weight * before.weight.repeat(repeats), bias + (weight * before.bias.repeat(repeats)).sum(dim=1)
+    if isinstance(after := _take(parent, scale), LayerScale):
+        weight, bias = weight * after.weight[:, None], bias * after.weight
+    has_gelu = _take(parent, gelu) is not None
+    parent.set_submodule(name, backends.product(FoldedLinear(weight, bias, dtype, unit, has_gelu, narrow)))
+
+
+def _take(parent: nn.Module, name: str) -> nn.Module | None:
+    if not name:
+        return None
+    part = parent.get_submodule(name)
+    parent.set_submodule(name, nn.Identity())
+    return part
+
+
+class FusedAttention(nn.Module):
+    def __init__(self, plain: Attention) -> None:
+        super().__init__()
+        self.heads, self.qkv, self.proj = plain.heads, plain.qkv, plain.proj
+
+    def forward(self, x: Tensor, queries: int | None = None) -> Tensor:
+        return self.proj(backends.choose(x).attention(self.qkv(x), self.heads, queries))
+
+
+class FusedInnerBlock(nn.Module):
+    """Calls the back end directly: the checks for hooks and the operator's overhead would show with one image."""
+
+    def __init__(self, block: InnerBlock) -> None:
+        super().__init__()
+        self.block = block
+        self.call = inner.plan(block, block.norm1.weight.new_empty(0, WORDS, block.dim))
+
+    def forward(self, words: Tensor) -> Tensor:
+        if isinstance(self.call, str) or words.shape[-2] != WORDS or not switch.current().enabled:
+            return self.block(words)
+        return backends.of_device(words).inner_forward(self.call._replace(words=words.flatten(0, -3))).view(words.shape)
+
+    def __reduce__(self) -> tuple[type, tuple[InnerBlock]]:
+        """A copy looks for a kernel anew, on the machine that it lands on."""
+        return FusedInnerBlock, (self.block,)
+
+
+class ClassTokenAlone(nn.Module):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, sentences: Tensor) -> Tensor:
+        return first_token(self.block, sentences)

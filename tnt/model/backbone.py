@@ -1,0 +1,110 @@
+"""What a TNT offers beside its equations: feature maps, gradient checkpointing and groups for an optimiser."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from einops import rearrange
+from torch import Tensor, nn
+
+from tnt.accelerate.switch import checkpointed
+from tnt.model.config import TNTConfig
+from tnt.model.embeddings import word_map
+
+Layer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # words and sentences -> the same
+
+
+class Backbone(nn.Module):
+    """The base of `TNT`, which sets these attributes."""
+
+    config: TNTConfig
+    blocks: nn.ModuleList
+    norm: nn.Module
+    grad_checkpointing = False
+
+    def _embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def _run(self, layer: Layer, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        return checkpointed(layer, words, sentences) if self.grad_checkpointing else layer(words, sentences)
+
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | Sequence[int] | None = None,
+        return_prefix_tokens: bool = False,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+        return_words: bool = False,
+    ) -> Any:
+        """`forward_features`' result and a list of sentence maps, (batch, d, rows, columns), shallowest first.
+
+        Args:
+            indices: The layers, from 0 or from the end; or how many of the last; or None for all.
+            return_prefix_tokens: Make each entry a tuple, with the class token, (batch, 1, d), second.
+            norm: Apply the last norm to the sentences.
+            stop_early: Run no layer beyond the last one asked for.
+            output_fmt: "NLC" gives (batch, positions, channels) in place of maps.
+            intermediates_only: Return the list alone.
+            return_words: Make each entry a tuple, with the word map, (batch, c, height / s, width / s), last.
+        """
+        if output_fmt not in ("NCHW", "NLC"):
+            raise ValueError(f"output_fmt must be 'NCHW' or 'NLC', got {output_fmt!r}")
+        if return_words and not self.config.has_words:
+            raise ValueError("this model is a plain ViT, so it has no words")
+        layers = select_layers(indices, len(self.blocks))
+        words, sentences = self._embed(x)
+        rows = -(-x.shape[2] // self.config.patch_size)
+        entries = []
+        for layer, block in enumerate(self.blocks):
+            if layer > max(layers) and (stop_early or intermediates_only):
+                break
+            words, sentences = self._run(block, words, sentences)
+            if layer in layers:
+                tokens = self.norm(sentences) if norm else sentences
+                maps = [rearrange(tokens[:, 1:], "b (row col) d -> b d row col", row=rows)]
+                maps += [word_map(words)] if return_words else []
+                entry = [each.contiguous() if output_fmt == "NCHW" else each.flatten(2).mT for each in maps]
+                entry[1:1] = [tokens[:, :1]] if return_prefix_tokens else []
+                entries.append(tuple(entry) if len(entry) > 1 else entry[0])
+        return entries if intermediates_only else (self.norm(sentences), entries)
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        """Recomputes each layer in the backward pass instead of keeping its activations."""
+        self.grad_checkpointing = enable
+
+    def no_weight_decay(self) -> set[str]:
+        """Names of the norms, biases, position tables and class token."""
+        return {name for name, p in self.named_parameters() if p.ndim <= 1 or name.endswith(".position")}
+
+    def parameter_groups(self, lr: float, weight_decay: float = 0.05, layer_decay: float = 1.0) -> list[dict[str, Any]]:
+        """The trainable parameters, grouped for an optimiser.
+
+        The last norm and the head learn at `lr`. Each layer below them, and at last the embeddings,
+        learn at `layer_decay` times the rate of the one above.
+        """
+        if layer_decay <= 0:
+            raise ValueError(f"layer_decay must be above 0, got {layer_decay}")
+        exempt, top = self.no_weight_decay(), len(self.blocks) + 1
+        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+        for name, parameter in self.named_parameters():
+            if not parameter.requires_grad:
+                continue
+            part, index = [*name.split("."), ""][:2]
+            level = int(index) + 1 if part == "blocks" else 0 if part.endswith("_embedding") else top
+            settings = (lr * layer_decay ** (top - level), 0.0 if name in exempt else weight_decay)
+            groups.setdefault(settings, []).append(parameter)
+        return [{"params": ps, "lr": rate, "weight_decay": decay} for (rate, decay), ps in groups.items()]
+
+
+def select_layers(indices: int | Sequence[int] | None, depth: int) -> list[int]:
+    """As in timm: None is all layers, an integer the last so many, and negative indices count from the end."""
+    if indices is None or not isinstance(indices, Iterable):
+        count = depth if indices is None else indices
+        if not 0 < count <= depth:
+            raise ValueError(f"cannot take the last {count} of {depth} layers")
+        return list(range(depth - count, depth))
+    if len(indices) == 0 or not all(-depth <= index < depth for index in indices):
+        raise ValueError(f"layers must be from {-depth} to {depth - 1}, got {indices}")
+    return [index % depth for index in indices]

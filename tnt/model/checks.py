@@ -1,0 +1,101 @@
+"""What the equations cannot take, and the messages that say so."""
+
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from tnt._text import log
+
+if TYPE_CHECKING:
+    from tnt.model.config import TNTConfig
+
+
+def check_config(config: "TNTConfig") -> None:
+    multiples = {"inner_dim": "inner_heads", "outer_dim": "outer_heads", "patch_size": "word_size"}
+    if config.patch_projection and config.design == "released" and config.word_size < config.patch_size:
+        del multiples["patch_size"]  # the ViT fixes the patch, 14 in DINOv2, and the last words are cut short
+    for whole, part in multiples.items():
+        if getattr(config, whole) % getattr(config, part):
+            raise ValueError(f"{whole}={getattr(config, whole)} must be a multiple of {part}={getattr(config, part)}")
+    if config.inner_layers and config.inner_layers[-1] >= config.depth:
+        raise ValueError(
+            f"inner_layers={config.inner_layers} does not fit depth={config.depth}: "
+            f"use indices from 0 to {config.depth - 1}"
+        )
+    if config.design == "paper" and config.inner_layers == () and not config.patch_projection:
+        raise ValueError(
+            "design='paper' with inner_layers=() would never see the image, since its sentences "
+            "start at zero: keep an inner layer or use design='released'"
+        )
+    inner_ratio = config.inner_mlp_ratio or config.mlp_ratio
+    if min(config.outer_dim * config.mlp_ratio, config.inner_dim * inner_ratio) < 1:
+        raise ValueError(f"mlp_ratio={min(config.mlp_ratio, inner_ratio)} leaves an MLP empty: raise it")
+    if config.squeeze_excite and config.outer_dim < 4:
+        raise ValueError(f"squeeze_excite needs outer_dim of at least 4, got {config.outer_dim}")
+    for name in ("mean", "std"):
+        if len(getattr(config, name)) not in (1, config.in_chans):
+            raise ValueError(f"{name}={getattr(config, name)} needs 1 or in_chans={config.in_chans} values")
+    if config.class_names is not None and len(config.class_names) != config.num_classes:
+        raise ValueError(
+            f"{len(config.class_names)} class_names were given for num_classes={config.num_classes}: "
+            "give one name per class, or None"
+        )
+
+
+def warn_of_unread_pixels(config: "TNTConfig") -> None:
+    """A 7x7 convolution reaches 3 pixels past a word's first, so it leaves out the end of a longer word."""
+    if config.word_size > 4 and config.design != "paper" and not config.patch_projection:
+        log.warning(
+            "with word_size=%d the 7x7 word embedding never reads some pixels: use at most 4, or design='paper'",
+            config.word_size,
+        )
+
+
+def check_tokens(x: Tensor, dim: int) -> None:
+    if x.ndim != 3 or x.shape[-1] != dim:
+        raise ValueError(f"expected tokens of shape (batch, tokens, {dim}), got {tuple(x.shape)}")
+
+
+def check_pair(words: Tensor, sentences: Tensor, word_shape: tuple[int, int]) -> None:
+    check_words(words, word_shape)
+    batch, rows, cols = words.shape[:3]
+    if sentences.ndim != 3 or sentences.shape[:2] != (batch, 1 + rows * cols):
+        raise ValueError(
+            f"words of shape {tuple(words.shape)} need sentences of shape "
+            f"({batch}, {1 + rows * cols}, d), the class token first, got {tuple(sentences.shape)}"
+        )
+
+
+def check_words(words: Tensor, word_shape: tuple[int, int]) -> None:
+    if words.ndim != 5 or words.shape[3:] != word_shape:
+        m, c = word_shape
+        raise ValueError(
+            f"expected words of shape (batch, rows, columns, {m}, {c}), as WordEmbedding gives them, "
+            f"got {tuple(words.shape)}"
+        )
+
+
+def check_images(images: Tensor, in_chans: int) -> None:
+    if not isinstance(images, Tensor):
+        raise TypeError(
+            f"expected a tensor of images, got {type(images).__name__}: "
+            "use tnt.preprocess(model, photo), or tnt.predict(model, photo)"
+        )
+    if images.ndim != 4:
+        advice = "add a batch axis with images[None]" if images.ndim == 3 else "reshape it"
+    elif images.shape[1] != in_chans and images.shape[3] == in_chans:
+        advice = "the channels seem to be last, so use images.permute(0, 3, 1, 2)"
+    elif images.shape[1] != in_chans:
+        advice = f"convert the channels, or build or load the model with in_chans={images.shape[1]}"
+    elif images.shape[2] == 0 or images.shape[3] == 0:
+        advice = "give images of at least one pixel"
+    elif not images.is_floating_point():
+        raise TypeError(
+            f"expected floating-point images, got {images.dtype}: scale them to 0..1 and normalise "
+            "with the config's mean and std, as tnt.preprocess(model, photo) does"
+        )
+    else:
+        return
+    raise ValueError(
+        f"expected images of shape (batch, {in_chans}, height, width), got {tuple(images.shape)}: {advice}"
+    )
