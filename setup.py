@@ -12,7 +12,8 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS |= {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mavx512dq", "-mfma"]}
 
 # On Linux this is the OpenMP runtime that torch has loaded, so the two share their threads.
-OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
+# Elsewhere a second runtime could clash with torch's, so threads.cpp keeps a pool of its own.
+THREADS = ["-fopenmp"] if sys.platform == "linux" else ["-pthread"]
 KERNELS = Path("tnt/accelerate/cpu")
 
 
@@ -35,8 +36,8 @@ setup(
             f"tnt.accelerate.cpu._{name}",
             sources=sorted(path.as_posix() for path in KERNELS.glob("*.cpp")),
             depends=sorted(path.as_posix() for path in KERNELS.glob("*.h")),
-            extra_compile_args=["-std=c++17", "-O3", "-g0", "-fno-math-errno", *OPENMP, *flags],
-            extra_link_args=OPENMP,
+            extra_compile_args=["-std=c++17", "-O3", "-g0", "-fno-math-errno", *THREADS, *flags],
+            extra_link_args=THREADS,
             optional=True,
         )
         for name, flags in INSTRUCTION_SETS.items()

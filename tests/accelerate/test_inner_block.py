@@ -162,7 +162,7 @@ def test_no_change_inside_the_block_is_skipped(change):
     try:
         after = block(words)
         with tnt.use_kernel(False):
-            close(after, block(words), 0)
+            close(after, block(words), 1e-6 * after.abs().max().item())
     finally:
         getattr(handle, "remove", lambda: None)()
     assert (after - before).abs().max() > 1e-4

@@ -1,61 +1,113 @@
+"""The outer block's kernels, on every build that this processor runs."""
+
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import close
-from hypothesis import given
+from helpers import close, perturb
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tnt.accelerate.cpu import inference
-from tnt.accelerate.cpu.linear import linear
+import tnt
+from tnt.accelerate.attention import attend_unfused, split_heads
+from tnt.accelerate.cpu import attention, library, linear, panels, rows
 
 DTYPES = st.sampled_from([(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+on_avx2 = pytest.mark.skipif(library.instruction_set != "avx2", reason="training uses our attention with AVX2 alone")
 
 
 @pytest.mark.kernel
 @given(st.integers(0, 3), st.integers(1, 50), st.integers(1, 3), st.integers(1, 70), st.booleans(), DTYPES)
 def test_attention(instruction_set, batch, tokens, heads, dim, first_only, dtypes):
     torch.manual_seed(0)
-    qkv, queries = torch.randn(batch, tokens, 3 * heads * dim).to(dtypes[0]), 1 if first_only else tokens
-    q, k, v = qkv.double().unflatten(2, (3, heads, dim)).permute(2, 0, 3, 1, 4)
-    expected = ((q @ k.mT / dim**0.5).softmax(-1) @ v).transpose(1, 2).flatten(2)
-    close(inference.attention(qkv, heads, queries).double(), expected[:, :queries], dtypes[1])
+    q, k, v = split_heads(torch.randn(batch, tokens, 3 * heads * dim).to(dtypes[0]), heads)
+    q = q[:, :, :1] if first_only else q
+    close(attention.forward(q, k, v).double(), attend_unfused(q.double(), k.double(), v.double()), dtypes[1])
 
 
 @pytest.mark.kernel
-@given(st.integers(0, 9), st.integers(3, 70), DTYPES)
-def test_normalize(instruction_set, rows, width, dtypes):
+@given(st.integers(0, 3), st.integers(1, 50), st.integers(1, 50), st.integers(1, 70))
+@example(1, 197, 197, 64)
+def test_attention_gradients(instruction_set, batch, queries, tokens, dim):
     torch.manual_seed(0)
-    x = torch.randn(rows, width) + 3
-    close(inference.normalize(x, width, 1e-5, dtypes[0]).double(), F.layer_norm(x.double(), (width,)), dtypes[1])
+    q, k, v = (torch.randn(batch, 2, count, dim) for count in (queries, tokens, tokens))
+    grad, leaves = torch.randn(batch, 2, dim, queries).mT, [t.double().requires_grad_() for t in (q, k, v)]
+    expected = torch.autograd.grad(attend_unfused(*leaves), leaves, grad.double())
+    close([t.double() for t in attention.backward(q, k, v, grad)], list(expected), 5e-5)
+
+
+@pytest.mark.kernel
+def test_nan_stays_in_its_head(instruction_set):
+    q, k, v, grad = torch.randn(4, 3, 2, 21, 10)
+    q[1, 0, 9, 3] = k[0, 1, 20, 9] = float("nan")
+    for result in (attention.forward(q, k, v), *attention.backward(q, k, v, grad)):
+        assert result.isnan().flatten(2).any(2).tolist() == [[False, True], [True, False], [False, False]]
+
+
+@on_avx2
+def test_an_outer_block_trains_on_our_attention_and_has_every_derivative():
+    block, x = perturb(tnt.OuterBlock(8, 2)), torch.randn(2, 5, 8, requires_grad=True)
+
+    def derivatives():
+        [slope] = torch.autograd.grad(block(x).square().sum(), x, create_graph=True)
+        first = torch.autograd.grad(block(x).square().sum(), x)
+        batched = torch.autograd.functional.jacobian(block, x, vectorize=True)
+        return first, torch.autograd.grad(slope.square().mean(), x), batched
+
+    got, heads = derivatives(), split_heads(block.attn.qkv(x), 2)
+    assert "WithGradients" in block.attn.attend(*heads).grad_fn.name()
+    assert "WithGradients" not in block.attn.attend(*heads, 0.5).grad_fn.name()
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        assert "WithGradients" not in block.attn.attend(*heads).grad_fn.name()
+        close(got, derivatives(), 1e-3)
+
+
+@pytest.mark.kernel
+@given(st.integers(0, 9), st.integers(3, 140), DTYPES)
+def test_normalize(instruction_set, count, width, dtypes):
+    torch.manual_seed(0)
+    x = torch.randn(count, width) + 3
+    close(rows.normalize(x, width, 1e-5, dtypes[0]).double(), F.layer_norm(x.double(), (width,)), dtypes[1])
 
 
 @pytest.mark.kernel
 @given(st.integers(0, 500), st.integers(1, 40), st.integers(1, 3))
-def test_product(instruction_set, rows, inputs, panels):
+@example(101, 1537, 2)
+def test_product(instruction_set, count, inputs, wide):
     torch.manual_seed(0)
-    x, weight, bias = torch.randn(rows, inputs), torch.randn(64 * panels, inputs), torch.randn(64 * panels)
-    expected, packed = F.linear(x.double(), weight.double(), bias.double()), inference.pack(weight)
-    close(inference.product(x, packed, bias).double(), expected)
-    close(inference.product(x, packed, bias, gelu=True).double(), F.gelu(expected))
+    outputs = wide * panels.width()
+    x, weight, bias = torch.randn(count, inputs), torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs)
+    expected, packed = F.linear(x.double(), weight.double(), bias.double()), panels.pack(weight)
+    residual = torch.randn(outputs, count).T
+    close(panels.product(x, packed, bias).double(), expected, 2e-5)
+    close(panels.product(x, packed, bias, gelu=True, residual=residual).double(), F.gelu(expected) + residual, 2e-5)
 
 
-@pytest.mark.skipif(not inference.has_bfloat16_product(), reason="needs AVX-512 with bfloat16")
+@pytest.mark.kernel
+def test_gelu_over_its_whole_range(instruction_set):
+    x = torch.cat([torch.linspace(-12, 12, 20_001), torch.tensor([-3e38, 3e38, torch.inf, torch.nan])])[:, None]
+    got = panels.product(x, panels.pack(torch.ones(panels.width(), 1)), torch.zeros(panels.width()), gelu=True)
+    expected = x.double() * torch.special.ndtr(x.double())
+    torch.testing.assert_close(got[:, :1].double(), expected, atol=7e-7, rtol=1e-7, equal_nan=True)
+
+
+@pytest.mark.skipif(not panels.takes_bfloat16(), reason="needs AVX-512 with bfloat16")
 @given(st.integers(0, 300), st.integers(1, 20), st.integers(1, 2))
-def test_product_in_bfloat16(rows, pairs, panels):
+def test_product_in_bfloat16(count, pairs, wide):
     torch.manual_seed(0)
-    x, weight = torch.randn(rows, 2 * pairs).bfloat16(), torch.randn(64 * panels, 2 * pairs).bfloat16()
-    x[:1, 0], bias = float("nan"), torch.randn(64 * panels)
-    expected, packed = F.linear(x.double(), weight.double(), bias.double()), inference.pack(weight)
+    x, weight = torch.randn(count, 2 * pairs).bfloat16(), torch.randn(64 * wide, 2 * pairs).bfloat16()
+    x[:1, 0], bias = float("nan"), torch.randn(64 * wide)
+    expected, packed = F.linear(x.double(), weight.double(), bias.double()), panels.pack(weight)
     for got, wanted, rounding in [
-        (inference.product(x, packed, bias, narrow=True), expected, 2**-8),
-        (inference.product(x, packed, bias, gelu=True, narrow=True), F.gelu(expected), 2**-8),
-        (inference.product(x, packed, bias), expected, 0),
+        (panels.product(x, packed, bias, narrow=True), expected, 2**-8),
+        (panels.product(x, packed, bias, gelu=True, narrow=True), F.gelu(expected), 2**-8),
+        (panels.product(x, packed, bias), expected, 0),
     ]:
         torch.testing.assert_close(got.double(), wanted, rtol=rounding, atol=1e-4, equal_nan=True)
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(128, 256), (256, 128)])
-def test_linear_has_first_and_second_gradients_and_allows_work_in_place(inputs, outputs):
+def test_linear_has_first_and_second_gradients_and_allows_work_in_place(inputs, outputs, monkeypatch):
+    monkeypatch.setattr(linear, "_ONEDNN_IS_FASTER", linear.HAS_ONEDNN)
     tensors = [torch.randn(3, 200, inputs), torch.randn(outputs, 2 * inputs)[:, ::2] / 16, torch.randn(outputs)]
 
     def results(function, dtype):
@@ -64,5 +116,6 @@ def test_linear_has_first_and_second_gradients_and_allows_work_in_place(inputs, 
         first = torch.autograd.grad(out.sum(), leaves, create_graph=True)
         return [out, *first, *torch.autograd.grad(sum(g.square().sum() for g in first), leaves)]
 
-    for got, expected in zip(results(linear, torch.float32), results(F.linear, torch.float64), strict=True):
+    ours = results(linear.linear, torch.float32)
+    for got, expected in zip(ours, results(F.linear, torch.float64), strict=True):
         close(got.double(), expected, 1e-5 * expected.abs().max().item())

@@ -48,7 +48,7 @@ def test_what_a_copy_would_skip_is_refused():
     with pytest.raises(ValueError, match=r"blocks\.0\.outer\.mlp is hooked"):
         tnt.optimize(model)
     with pytest.raises(ValueError, match="dtype"):
-        tnt.optimize(tiny(), torch.int8)
+        tnt.optimize(tiny(), torch.int16)
 
 
 def test_tied_layers_global_hooks_tracing_and_state_dicts():
@@ -68,11 +68,11 @@ def test_the_kernels_are_used(monkeypatch):
     called, call = set(), library.call
     monkeypatch.setattr(library, "call", lambda name, *arguments: called.add(name) or call(name, *arguments))
     tnt.optimize(tiny(outer_dim=64))(torch.randn(1, 3, 16, 16))
-    assert called - {"product"} == {"inner_forward", "normalize", "attention"}
-    assert ("product" in called) == (library.instruction_set == "avx512")
+    assert called - {"product", "panel_width"} == {"inner_forward", "normalize", "attention"}
+    assert ("product" in called) == (library.instruction_set != "baseline")
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda fast: pickle.loads(pickle.dumps(fast))])
 def test_it_can_be_copied_and_pickled(clone, dtype):
     fast, images = tnt.optimize(tiny(outer_dim=64, layer_scale=True), dtype), torch.randn(2, 3, 16, 16)

@@ -72,6 +72,10 @@ class Backend:
         """A linear layer, with gradients."""
         return F.linear(x, weight, bias)
 
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
+        """Attention, with gradients. Each tensor is (batch, heads, tokens, dim)."""
+        return attend(q, k, v, dropout)
+
     def product(self, layer: FoldedLinear) -> Product:
         """The layer made ready for inference."""
         return Product(layer)

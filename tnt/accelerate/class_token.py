@@ -24,7 +24,7 @@ def class_token_where_possible(plain: Callable[[Any, Tensor], Tensor]) -> Callab
     return forward
 
 
-def first_token(block: Any, x: Tensor) -> Tensor:
+def _first_token(block: Any, x: Tensor) -> Tensor:
     """`block(x)[:, :1]`, for an outer block without squeeze and excitation."""
     x = x[:, :1] + block.drop_path(block.scale1(block.attn(block.norm1(x), queries=1)))
     return x + block.drop_path(block.scale2(block.mlp(block.norm2(x))))
@@ -32,7 +32,7 @@ def first_token(block: Any, x: Tensor) -> Tensor:
 
 def _last_layer(layer: Any, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
     words, sentences = layer._inner_and_fusion(words, sentences)
-    return words, first_token(layer.outer, sentences)
+    return words, _first_token(layer.outer, sentences)
 
 
 def _others_are_unseen(model: Any) -> bool:

@@ -22,9 +22,10 @@ def optimize(model: TNT, dtype: torch.dtype = torch.float32) -> "OptimizedTNT":
 
     It takes images of any floating-point dtype, multiplies in `dtype`, and returns float32. It can be copied and
     pickled. It has no gradients or state dict, cannot be moved, and does not follow later changes to `model`.
+    `torch.int8` needs no calibration.
     """
-    if dtype not in (torch.float32, torch.bfloat16, torch.float16):
-        raise ValueError(f"dtype must be torch.float32, torch.bfloat16 or torch.float16, got {dtype!r}")
+    if dtype not in (torch.float32, torch.bfloat16, torch.float16, torch.int8):
+        raise ValueError(f"dtype must be torch.float32, torch.bfloat16, torch.float16 or torch.int8, got {dtype!r}")
     require_stock(model)
     config, state = config_and_state(model)
     network = build(state, config).to(state["norm.weight"].device, torch.float32).requires_grad_(False)

@@ -5,10 +5,9 @@ from torch import Tensor, nn
 
 from tnt.accelerate import backends, inner, switch
 from tnt.accelerate.backend import WORDS
-from tnt.accelerate.class_token import first_token
-from tnt.accelerate.product import FoldedLinear, Norm
-from tnt.model.blocks import InnerBlock, OuterBlock
-from tnt.model.layers import Attention, LayerScale, WordsToSentence
+from tnt.accelerate.product import FoldedLinear, Norm, Product
+from tnt.model.blocks import InnerBlock, OuterBlock, TNTBlock
+from tnt.model.layers import LayerScale, WordsToSentence
 from tnt.model.network import TNT
 
 
@@ -19,16 +18,12 @@ def swap_modules(network: TNT, dtype: torch.dtype) -> None:
             is_fusion = part is not network.sentence_embedding.from_words
             norm = "word_norm" if isinstance(part.word_norm, nn.LayerNorm) else "flat_norm"
             _fold(part, "proj", dtype if is_fusion else torch.float32, norm=norm)
-        elif isinstance(part, OuterBlock):
-            _fold(part, "attn.qkv", dtype, norm="norm1", narrow=True)
-            _fold(part, "attn.proj", dtype, scale="scale1")
-            _fold(part, "mlp.fc1", dtype, norm="norm2", gelu="mlp.act", narrow=True)
-            _fold(part, "mlp.fc2", dtype, scale="scale2")
-            part.set_submodule("attn", FusedAttention(part.attn))
+    class_token_alone = network.config.pool == "token" and not network.config.squeeze_excite
+    for index, layer in enumerate(network.blocks):
+        assert isinstance(layer, TNTBlock)
+        queries = 1 if class_token_alone and index == len(network.blocks) - 1 else None
+        network.blocks[index] = FusedLayer(layer, FusedOuterBlock(layer.outer, dtype, queries))
     _swap_the_rest(network)
-    last = network.blocks[-1]
-    if network.config.pool == "token" and not network.config.squeeze_excite:
-        last.set_submodule("outer", ClassTokenAlone(last.get_submodule("outer")))
 
 
 def _swap_the_rest(parent: nn.Module) -> None:
@@ -49,7 +44,7 @@ def _fold(
     gelu: str = "",
     scale: str = "",
     narrow: bool = False,
-) -> None:
+) -> Product:
     """Swaps a linear layer for a product that also does the work of the named neighbours, which become identities."""
     linear = parent.get_submodule(name)
     assert isinstance(linear, nn.Linear)
@@ -62,7 +57,9 @@ def _fold(
     if isinstance(after := _take(parent, scale), LayerScale):
         weight, bias = weight * after.weight[:, None], bias * after.weight
     has_gelu = _take(parent, gelu) is not None
-    parent.set_submodule(name, backends.product(FoldedLinear(weight, bias, dtype, unit, has_gelu, narrow)))
+    product = backends.product(FoldedLinear(weight, bias, dtype, unit, has_gelu, narrow))
+    parent.set_submodule(name, product)
+    return product
 
 
 def _take(parent: nn.Module, name: str) -> nn.Module | None:
@@ -73,13 +70,39 @@ def _take(parent: nn.Module, name: str) -> nn.Module | None:
     return part
 
 
-class FusedAttention(nn.Module):
-    def __init__(self, plain: Attention) -> None:
-        super().__init__()
-        self.heads, self.qkv, self.proj = plain.heads, plain.qkv, plain.proj
+class FusedLayer(nn.Module):
+    """A `TNTBlock` that adds the fusion without first padding it for the class token."""
 
-    def forward(self, x: Tensor, queries: int | None = None) -> Tensor:
-        return self.proj(backends.choose(x).attention(self.qkv(x), self.heads, queries))
+    def __init__(self, plain: TNTBlock, outer: "FusedOuterBlock") -> None:
+        super().__init__()
+        self.inner, self.fusion, self.outer = plain.inner, plain.fusion, outer
+
+    def forward(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        if self.inner is None or self.fusion is None:
+            return words, self.outer(sentences)
+        words, joined = self.inner(words), torch.empty_like(sentences)
+        joined[:, 0] = sentences[:, 0]
+        torch.add(sentences[:, 1:], self.fusion(words).flatten(1, 2), out=joined[:, 1:])
+        return words, self.outer(joined)
+
+
+class FusedOuterBlock(nn.Module):
+    """Four products, of which two add the residuals. With `queries` it gives only that many tokens from the front."""
+
+    def __init__(self, plain: OuterBlock, dtype: torch.dtype, queries: int | None) -> None:
+        super().__init__()
+        self.qkv = _fold(plain, "attn.qkv", dtype, norm="norm1", narrow=True)
+        self.proj = _fold(plain, "attn.proj", dtype, scale="scale1")
+        self.fc1 = _fold(plain, "mlp.fc1", dtype, norm="norm2", gelu="mlp.act", narrow=True)
+        self.fc2 = _fold(plain, "mlp.fc2", dtype, scale="scale2")
+        self.excite = None if isinstance(plain.excite, nn.Identity) else plain.excite
+        self.heads, self.queries = plain.attn.heads, queries
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixed = backends.choose(x).attention(self.qkv(x), self.heads, self.queries)
+        x = self.proj(mixed, x[:, : self.queries])
+        hidden = self.fc1(x)
+        return self.fc2(hidden, x) if self.excite is None else x + self.excite(self.fc2(hidden))
 
 
 class FusedInnerBlock(nn.Module):
@@ -98,12 +121,3 @@ class FusedInnerBlock(nn.Module):
     def __reduce__(self) -> tuple[type, tuple[InnerBlock]]:
         """A copy looks for a kernel anew, on the machine that it lands on."""
         return FusedInnerBlock, (self.block,)
-
-
-class ClassTokenAlone(nn.Module):
-    def __init__(self, block: nn.Module) -> None:
-        super().__init__()
-        self.block = block
-
-    def forward(self, sentences: Tensor) -> Tensor:
-        return first_token(self.block, sentences)

@@ -4,8 +4,9 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from tnt.accelerate.attention import attend, join_heads, split_heads
+from tnt.accelerate.attention import join_heads, split_heads
 from tnt.accelerate.backends import linear
+from tnt.accelerate.operator import attend
 from tnt.accelerate.stock import stock
 from tnt.model.config import Design, TNTConfig
 

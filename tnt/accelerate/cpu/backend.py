@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from tnt.accelerate.attention import join_heads, split_heads
 from tnt.accelerate.backend import Backend, Inner, InnerWeights
-from tnt.accelerate.cpu import inference, inner_block, library, linear, products
+from tnt.accelerate.cpu import attention, inner_block, library, linear, products
 from tnt.accelerate.product import FoldedLinear, Product
 
 
@@ -25,10 +26,16 @@ class CPU(Backend):
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return linear.linear(x, weight, bias)
 
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
+        if not dropout and attention.suits_training(q, k, v):
+            return attention.WithGradients.apply(q, k, v)
+        return super().attend(q, k, v, dropout)
+
     def product(self, layer: FoldedLinear) -> Product:
         return products.fastest(layer)
 
     def attention(self, qkv: Tensor, heads: int, queries: int | None) -> Tensor:
-        if inference.takes(qkv.dtype):
-            return inference.attention(qkv, heads, queries or qkv.shape[1])
+        if library.takes(qkv.dtype):
+            q, k, v = split_heads(qkv.contiguous(), heads)
+            return join_heads(attention.forward(q[:, :, :queries], k, v))
         return super().attention(qkv, heads, queries)

@@ -4,11 +4,14 @@
 // a broadcast multiply-add, and LayerNorm and softmax need no work across lanes.
 #include <cmath>
 
-#include "simd.h"
+#include "functions.h"
+#include "small_product.h"
+#include "threads.h"
 
 namespace {
 
 constexpr int M = 16;  // words per sentence
+constexpr int PER_ROW = M / LANES;
 
 // One pointer per parameter, in the order of InnerWeights.
 struct Layer { float *weight, *bias; };
@@ -55,38 +58,52 @@ struct Norm {
   float eps;
   Buffer unit{size_t(c) * M}, inverse{M};  // the input at unit deviation, and one over its deviation
 
-  void forward(const float* x, float* y) {
-    for (int l = 0; l < M; l += LANES) {
-      Vec mean{}, variance{};
-      for (int k = 0; k < c; k++) mean += load(x + k * M + l);
-      mean /= float(c);
-      for (int k = 0; k < c; k++) variance += (load(x + k * M + l) - mean) * (load(x + k * M + l) - mean);
-      store(inverse + l, variance / float(c) + eps);
-      for (int w = 0; w < LANES; w++) inverse[l + w] = 1.f / std::sqrt(inverse[l + w]);
-      Vec scale = load(inverse + l);
-      for (int k = 0; k < c; k++) {
-        Vec value = (load(x + k * M + l) - mean) * scale;
-        store(unit + k * M + l, value);
-        store(y + k * M + l, value * layer.weight[k] + layer.bias[k]);
+  void forward(const float* __restrict x, float* __restrict y) {
+    const float *weight = layer.weight, *bias = layer.bias, share = 1.f / c;
+    float* __restrict u = unit;
+    const int end = c * M;
+    Vec mean[PER_ROW] = {}, variance[PER_ROW] = {}, scale[PER_ROW];
+    for (int i = 0; i < end; i += M)
+      for (int l = 0; l < PER_ROW; l++) mean[l] += load(x + i + l * LANES);
+    for (int l = 0; l < PER_ROW; l++) mean[l] /= float(c);
+    for (int i = 0; i < end; i += M)
+      for (int l = 0; l < PER_ROW; l++) {
+        const Vec centred = load(x + i + l * LANES) - mean[l];
+        variance[l] += centred * centred;
+      }
+    float deviation[M];
+    for (int l = 0; l < PER_ROW; l++) store(deviation + l * LANES, variance[l] * share + eps);
+#pragma GCC unroll 1  // so that it is vectorised
+    for (int w = 0; w < M; w++) deviation[w] = std::sqrt(deviation[w]);
+    for (int l = 0; l < PER_ROW; l++) store(inverse + l * LANES, scale[l] = 1.f / load(deviation + l * LANES));
+    for (int i = 0; i < end; i += M, weight++, bias++) {
+      const Vec gain = splat(*weight), shift = splat(*bias);
+      for (int l = 0; l < PER_ROW; l++) {
+        const Vec value = (load(x + i + l * LANES) - mean[l]) * scale[l];
+        store(u + i + l * LANES, value);
+        store(y + i + l * LANES, value * gain + shift);
       }
     }
   }
   // Adds to dx, which holds the residual's gradient.
   void backward(const float* dy, float* dx, Layer grad) {
-    for (int l = 0; l < M; l += LANES) {
-      Vec sum{}, along{}, scale = load(inverse + l);
-      for (int k = 0, i = l; k < c; k++, i += M) {
-        Vec g = load(dy + i), u = load(unit + i);
-        sum += g * layer.weight[k];
-        along += g * layer.weight[k] * u;
-        store(grad.weight + i, load(grad.weight + i) + g * u);
+    const float *weight = layer.weight, *u = unit, share = 1.f / c;
+    const int channels = c;
+    Vec sum[PER_ROW] = {}, along[PER_ROW] = {}, scale[PER_ROW];
+    for (int k = 0; k < channels; k++)
+      for (int l = 0, i = k * M; l < PER_ROW; l++, i += LANES) {
+        const Vec g = load(dy + i), product = g * load(u + i);
+        sum[l] += g * weight[k];
+        along[l] += product * weight[k];
+        store(grad.weight + i, load(grad.weight + i) + product);
         store(grad.bias + i, load(grad.bias + i) + g);
       }
-      for (int k = 0, i = l; k < c; k++, i += M) {
-        Vec g = load(dy + i) * layer.weight[k] - (sum + along * load(unit + i)) * (1.f / c);
-        store(dx + i, load(dx + i) + g * scale);
+    for (int l = 0; l < PER_ROW; l++) scale[l] = load(inverse + l * LANES);
+    for (int k = 0; k < channels; k++)
+      for (int l = 0, i = k * M; l < PER_ROW; l++, i += LANES) {
+        const Vec g = load(dy + i) * weight[k] - (sum[l] + along[l] * load(u + i)) * share;
+        store(dx + i, load(dx + i) + g * scale[l]);
       }
-    }
   }
 };
 
@@ -149,11 +166,10 @@ struct Block {
     add_branch(keep(0, s));
     norm2.forward(x, normed2);
     fc1.forward(normed2, active);
-    each(hidden, [active = &active[0], slope = &slope[0]](int i) {
-      Vec derivative;
-      store(active + i, gelu(load(active + i), derivative));
-      if (FOR_BACKWARD) store(slope + i, derivative);
-    });
+    Vec *values = active.vectors.data(), *slopes = slope.vectors.data();
+    for (int i = 0, end = hidden * PER_ROW; i < end; i += TOGETHER)  // the rows are padded
+      if (FOR_BACKWARD) gelu<TOGETHER>(values + i, slopes + i);
+      else gelu<TOGETHER>(values + i);
   }
 
   void forward(int64_t s, float* out) {
@@ -205,23 +221,19 @@ struct Block {
 }  // namespace
 
 extern "C" void inner_forward(const Problem* p, float* out) {
-#pragma omp parallel num_threads(p->threads)
-  {
+  parallel_for(p->sentences, p->threads, [=](int64_t first, int64_t end) {
     Block block{*p};
-#pragma omp for schedule(static)
-    for (int64_t s = 0; s < p->sentences; s++) block.forward(s, out);
-  }
+    for (int64_t s = first; s < end; s++) block.forward(s, out);
+  });
 }
 
 // Each chunk of sentences adds into its own zeroed `grads`, and the caller sums the chunks in order.
 // So the result does not depend on the number of threads.
 extern "C" void inner_backward(const Problem* p, const float* dout, float* dwords, const Layers* grads, int chunks) {
-#pragma omp parallel num_threads(p->threads)
-  {
+  parallel_for(chunks, p->threads, [=](int64_t first, int64_t end) {
     Block block{*p};
-#pragma omp for schedule(static)
-    for (int chunk = 0; chunk < chunks; chunk++)
+    for (int64_t chunk = first; chunk < end; chunk++)
       for (int64_t s = p->sentences * chunk / chunks; s < p->sentences * (chunk + 1) / chunks; s++)
         block.backward(s, dout, dwords, grads[chunk]);
-  }
+  });
 }

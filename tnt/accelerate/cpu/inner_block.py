@@ -14,6 +14,7 @@ class _Layers(ctypes.Structure):
 
 
 class _Problem(ctypes.Structure):
+    keep_alive: list[Tensor | None]
     _fields_ = (
         ("sentences", ctypes.c_int64),
         *((name, ctypes.c_int) for name in ("c", "heads", "hidden", "threads")),
@@ -36,8 +37,8 @@ def backward(call: Inner, grad: Tensor) -> tuple[Tensor, InnerWeights]:
     sizes = [rows * width for rows, width in layout]
     chunks = min(64, 1 << (len(words) // 128).bit_length())
     partial = words.new_zeros(chunks, sum(sizes), dtype=torch.float32)
-    starts = [part.data_ptr() for part in partial.split(sizes, dim=1)]
-    table = (_Layers * chunks)(*(tuple(at + 4 * chunk * sum(sizes) for at in starts) for chunk in range(chunks)))
+    starts, step = [part.data_ptr() for part in partial.split(sizes, dim=1)], 4 * partial.stride(0)
+    table = (_Layers * chunks)(*(_Layers(*(at + step * chunk for at in starts)) for chunk in range(chunks)))
     dwords = words.new_empty(words.shape, dtype=torch.float32)
     library.call("inner_backward", ctypes.byref(_problem(call)), grad.float().contiguous(), dwords, table, chunks)
 

@@ -24,8 +24,13 @@ BUILDS = usable()
 instruction_set = next(iter(BUILDS), None)
 
 
-def call(function: str, *arguments: object) -> None:
+def takes(dtype: torch.dtype) -> bool:
+    """Whether there are kernels for the norms and attention in this dtype."""
+    return instruction_set is not None and dtype in (torch.float32, torch.bfloat16)
+
+
+def call(function: str, *arguments: object) -> int:
     """Calls a kernel. Tensors are passed as pointers to their first element."""
     assert instruction_set is not None
     pointers = [ctypes.c_void_p(a.data_ptr()) if isinstance(a, torch.Tensor) else a for a in arguments]
-    getattr(BUILDS[instruction_set], function)(*pointers)
+    return getattr(BUILDS[instruction_set], function)(*pointers)

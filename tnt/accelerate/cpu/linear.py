@@ -1,6 +1,6 @@
 """A float32 linear layer on oneDNN's matrix product, which torch ships but does not use by default.
 
-On some processors it is twice as fast as the default one (docs/performance.md).
+With AVX-512 it can be twice as fast as the default one, MKL's. With AVX2 alone, MKL's is the faster.
 """
 
 from typing import Any
@@ -13,12 +13,15 @@ from tnt.accelerate import private
 from tnt.accelerate.switch import why_plain
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_ONEDNN_IS_FASTER = HAS_ONEDNN and not (
+    torch.backends.cpu.get_cpu_capability() == "AVX2" and torch.backends.mkl.is_available()
+)
 _LEAST_WORK = 2**23  # multiply-adds; below this oneDNN's set-up costs more than it saves
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if (
-        not HAS_ONEDNN
+        not _ONEDNN_IS_FASTER
         or torch.compiler.is_compiling()  # the compiler makes its own choice
         or why_plain(x, weight)
         or not weight.is_cpu

@@ -1,80 +1,83 @@
-// A linear layer for inference. With one image each weight comes from memory and is used
-// only briefly, so the next panel of weights is fetched while this one is multiplied.
-#include "simd.h"
+// A linear layer for inference, with its weight packed in panels. With one image each weight comes from memory and
+// is used only briefly, so the next panel is fetched while this one is multiplied.
+#include "threads.h"
+#include "tile.h"
+
+#ifdef VNNI
+#include <cpuid.h>
+#endif
 
 namespace {
 
-constexpr int PANEL = 64;                            // output channels; the weight is (panels, in, PANEL)
-constexpr int TALL = 6, WIDE = LANES == 16 ? 4 : 2;  // a tile of sums, which fills the registers
-constexpr int BLOCK = 40 * TALL;                     // rows that meet every panel while they are in cache
-
-// In bfloat16, each float of x and of the weight holds a pair of neighbouring inputs, and `in` counts pairs.
-// With `narrow` the result is bfloat16 too.
-template <bool PAIRS>
-inline void multiply_add(Vec& sum, float x, Vec weights) {
-#ifdef __AVX512F__
-  if constexpr (PAIRS) asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(splat(x)), "v"(weights));
-  else
-#endif
-    sum += x * weights;
+// Turns each row of four bytes per lane into two rows of int16: the even bytes, then the odd ones.
+void widen(const float* bytes, int rows, float* to) {
+  using Shorts = int16_t __attribute__((vector_size(4 * LANES)));
+  using Unsigned = uint16_t __attribute__((vector_size(4 * LANES)));
+  for (int k = 0; k < rows; k++)
+    for (int j = 0; j < PANEL; j += LANES) {
+      const Vec words = load(bytes + k * PANEL + j);
+      store(to + 2 * k * PANEL + j, (Vec)((Shorts)((Unsigned)words << 8) >> 8));
+      store(to + (2 * k + 1) * PANEL + j, (Vec)((Shorts)words >> 8));
+    }
 }
 
-inline void store_bfloat16(uint16_t* to, Vec value) {  // to the nearest, ties to even
-  typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
-  Bits bits = (Bits)value;
-  bits = value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000;
-  Halves halves = __builtin_convertvector(bits >> 16, Halves);
-  std::memcpy(to, &halves, sizeof halves);
-}
-
-struct Tile {
-  const float *x, *weight, *bias, *upcoming;
-  void* out;
-  int64_t corner;
-  int in, out_stride;
-  bool gelu, narrow;
+// The rows go in blocks, each of which meets every panel while it stays in the second-level cache.
+struct Blocks {
+  Blocks(int64_t rows, int depth) : rows(rows) {
+    constexpr int WORDS = 32 * 1024;  // a quarter of a 512 KB cache
+    const int most = (LANES == 16 ? 40 : std::clamp(WORDS / depth / TALL, 8, 40)) * TALL;
+    count = (rows + most - 1) / most;
+  }
+  int64_t start(int64_t block) const {
+    const int64_t even = rows * block / count;
+    return LANES == 16 || block == count ? even : even / TALL * TALL;
+  }
+  int64_t rows, count;
 };
 
-template <bool PAIRS, int ROWS>
-inline void multiply_tile(const Tile t, int64_t rows_left) {
-  if constexpr (ROWS > 1)
-    if (rows_left < ROWS) return multiply_tile<PAIRS, ROWS - 1>(t, rows_left);
-  Vec sums[ROWS * WIDE];
-#pragma GCC unroll 24
-  for (int i = 0; i < ROWS * WIDE; i++) sums[i] = load(t.bias + i % WIDE * LANES);
-#pragma GCC unroll 2
-  for (int k = 0; k < t.in; k++) {
-    __builtin_prefetch(t.upcoming + 2 * k, 0, 2);  // a 32nd of the next panel
-#pragma GCC unroll 24
-    for (int i = 0; i < ROWS * WIDE; i++)
-      multiply_add<PAIRS>(sums[i], t.x[i / WIDE * t.in + k], load(t.weight + k * PANEL + i % WIDE * LANES));
-  }
-#pragma GCC unroll 24
-  for (int i = 0; i < ROWS * WIDE; i++) {
-    const int64_t at = t.corner + i / WIDE * t.out_stride + i % WIDE * LANES;
-    Vec slope, value = t.gelu ? gelu(sums[i], slope) : sums[i];
-    if (PAIRS && t.narrow) store_bfloat16((uint16_t*)t.out + at, value);
-    else store((float*)t.out + at, value);
-  }
+template <Format FORMAT>
+void multiply_packed(const float* x, const float* weight, const Result& result, int64_t rows, int depth, int threads) {
+  const Blocks blocks(rows, depth);
+  const int64_t panels = result.width / PANEL, size = (FORMAT == INT16 ? depth / 2 : depth) * PANEL;
+  parallel_for(blocks.count * panels, threads, [&](int64_t task, int64_t last) {
+    Buffer widened(FORMAT == INT16 ? 2 * size : 0);
+    for (; task < last; task++) {
+      const int64_t p = task % panels, first = blocks.start(task / panels), end = blocks.start(task / panels + 1);
+      const float *panel = weight + p * size, *next = weight + (p + 1) % panels * size;
+      if constexpr (FORMAT == INT16) widen(std::exchange(panel, widened), depth / 2, widened);
+      for (int64_t row = first; row < end; row += TALL) {
+        const float* upcoming = next + (row - first) / TALL * 2 * depth % size;  // a tile fetches 2 words per step
+        multiply_tile<FORMAT, TALL>({x + row * depth, panel, upcoming, depth}, result, row, p * PANEL, end - row);
+      }
+    }
+  });
 }
 
 }  // namespace
 
-extern "C" void product(const float* x, const float* weight, const float* bias, void* out, int64_t rows, int in,
-                        int panels, int is_bfloat16, int gelu, int narrow, int threads) {
-  const int64_t blocks = (rows + BLOCK - 1) / BLOCK, width = panels * PANEL;
-#pragma omp parallel for num_threads(threads) schedule(static)
-  for (int64_t task = 0; task < blocks * panels; task++) {
-    const int64_t block = task / panels, p = task % panels;
-    const int64_t first = rows * block / blocks, end = rows * (block + 1) / blocks;
-    const float *panel = weight + p * in * PANEL, *next = weight + (p + 1) % panels * in * PANEL;
-    for (int64_t row = first; row < end; row += TALL)
-      for (int j = 0; j < PANEL; j += WIDE * LANES) {
-        const float* upcoming = next + (row - first) / TALL % 32 * 2 * in;
-        const int64_t corner = row * width + p * PANEL + j;
-        Tile tile{x + row * in, panel + j, bias + p * PANEL + j, upcoming, out, corner, in, int(width), !!gelu, !!narrow};
-        if (is_bfloat16) multiply_tile<true, TALL>(tile, end - row);
-        else multiply_tile<false, TALL>(tile, end - row);
-      }
+extern "C" int panel_width() { return PANEL; }
+
+// Whether this build can multiply BYTES on this processor.
+extern "C" int takes_bytes() {
+#ifdef VNNI
+  unsigned a, b, c, d;
+  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
+  if (LANES == 16) return c >> 11 & 1;                                      // AVX-512 VNNI
+  return a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;  // AVX-VNNI
+#else
+  return LANES == 4;  // slowly, in portable code, which shows what the instruction must do
+#endif
+}
+
+// x is (rows, depth) words. For INT16 the weight is still in bytes.
+extern "C" void product(const float* x, const float* weight, const Result* result, int format, int64_t rows, int depth,
+                        int threads) {
+  switch (format) {
+    case FLOAT32: return multiply_packed<FLOAT32>(x, weight, *result, rows, depth, threads);
+    case INT16: return multiply_packed<INT16>(x, weight, *result, rows, depth, threads);
+    case BYTES: return multiply_packed<BYTES>(x, weight, *result, rows, depth, threads);
+#ifdef __AVX512F__
+    case BFLOAT16: return multiply_packed<BFLOAT16>(x, weight, *result, rows, depth, threads);
+#endif
   }
 }

@@ -1,25 +1,31 @@
 """The linear layers of an optimised model on a CPU."""
 
+import warnings
+from functools import cache
+
 import torch
 from torch import Tensor
 
 from tnt.accelerate import private
-from tnt.accelerate.cpu import inference, library
+from tnt.accelerate.cpu import library, panels, rows
 from tnt.accelerate.cpu.linear import HAS_ONEDNN
+from tnt.accelerate.cpu.panels import Format
 from tnt.accelerate.product import FoldedLinear, Norm, Product
+
+_MOST_INT8_INPUTS = 2**16  # so that a sum fits in 32 bits
 
 
 def fastest(layer: FoldedLinear) -> Product:
-    if inference.takes(layer.dtype) and _ours_is_faster(layer):
-        return PanelProduct(layer)
+    if _ours_is_faster(layer):
+        return IntegerProduct(layer) if layer.dtype == torch.int8 else PanelProduct(layer)
     takes_dtype = layer.dtype == torch.float32 or (layer.dtype == torch.bfloat16 and private.onednn_takes_bfloat16())
     return OneDNNProduct(layer) if HAS_ONEDNN and takes_dtype else CPUProduct(layer)
 
 
 class CPUProduct(Product):
     def normalize(self, x: Tensor, norm: Norm) -> Tensor:
-        if inference.takes(self.layer.dtype):
-            return inference.normalize(x, norm.width, norm.eps, self.layer.dtype)
+        if library.takes(self.input_dtype):
+            return rows.normalize(x, norm.width, norm.eps, self.input_dtype)
         return super().normalize(x, norm)
 
 
@@ -27,13 +33,31 @@ class PanelProduct(CPUProduct):
     """Our own product."""
 
     def pack(self, layer: FoldedLinear) -> Tensor:
-        return inference.pack(layer.weight.to(layer.dtype))
+        return panels.pack(layer.weight.to(layer.dtype))
 
     def unpack(self, weight: Tensor) -> Tensor:
-        return inference.unpack(weight, self.layer.dtype).float()
+        return super().unpack(panels.unpack(weight, self.layer.dtype))
 
-    def multiply(self, x: Tensor) -> Tensor:
-        return inference.product(x, self.layer.weight, self.layer.bias, self.layer.gelu, self.layer.narrow)
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        layer = self.layer
+        return panels.product(self.prepare(x), layer.weight, layer.bias, layer.gelu, layer.narrow, residual)
+
+
+class IntegerProduct(PanelProduct):
+    """Our own product in int8. The integers go in as bytes with VNNI, and as int16 without: the sums are the same."""
+
+    def __init__(self, layer: FoldedLinear, to: Format | None = None) -> None:
+        layer = layer.rounded()
+        super().__init__(layer)
+        self.format = _integer_format(library.instruction_set) if to is None else to
+        self.offsets = -128 * layer.weight.sum(1, dtype=torch.int32)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        layer = self.layer
+        assert layer.scales is not None
+        x, steps = rows.quantize(x, layer.norm, layer.scales.balance, self.format)
+        integers = panels.Integers(steps, layer.scales.steps, self.offsets)
+        return panels.product(x, layer.weight, layer.bias, layer.gelu, residual=residual, integers=integers)
 
 
 class OneDNNProduct(CPUProduct):
@@ -50,10 +74,24 @@ class OneDNNProduct(CPUProduct):
 
 
 def _ours_is_faster(layer: FoldedLinear) -> bool:
-    """Our product was measured to beat oneDNN's with AVX-512 only. With AMX, oneDNN has wider bfloat16 units."""
+    """Our product is tuned for AVX2 and AVX-512. With AMX, oneDNN has wider bfloat16 units."""
     outputs, inputs = layer.weight.shape
-    if library.instruction_set != "avx512" or outputs % inference.PANEL:
+    if library.instruction_set not in ("avx2", "avx512") or outputs % panels.width():
         return False
-    return layer.dtype == torch.float32 or (
-        inputs % 2 == 0 and inference.has_bfloat16_product() and not private.has_amx()
-    )
+    if layer.dtype == torch.bfloat16:
+        return inputs % 2 == 0 and panels.takes_bfloat16() and not private.has_amx()
+    return layer.dtype == torch.float32 or (layer.dtype == torch.int8 and inputs <= _MOST_INT8_INPUTS)
+
+
+@cache
+def _integer_format(build: str | None) -> Format:
+    """Bytes, if the processor takes them and they give the same bits as int16 in a trial."""
+    if not panels.takes_bytes():
+        return Format.INT16
+    noise = torch.Generator().manual_seed(0)
+    weight, x = torch.randn(2, 128, 176, generator=noise, dtype=torch.float32, device="cpu")
+    layer = FoldedLinear(weight, weight.sum(1), torch.int8).rounded()
+    if torch.equal(IntegerProduct(layer, Format.BYTES)(x), IntegerProduct(layer, Format.INT16)(x)):
+        return Format.BYTES
+    warnings.warn(f"the {build} kernels' VNNI product failed its self-check, so int8 runs without VNNI", stacklevel=2)
+    return Format.INT16

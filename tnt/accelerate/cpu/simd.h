@@ -2,6 +2,7 @@
 // setup.py compiles it once per instruction set; only the number of lanes differs.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <utility>
@@ -25,8 +26,37 @@ typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));  //
 inline Vec load(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }
 inline void store(float* to, Vec value) { *reinterpret_cast<Unaligned*>(to) = value; }
 inline Vec splat(float value) { return value - Vec{}; }
-inline Vec larger(Vec a, Vec b) { return a > b ? a : b; }
-constexpr int padded(int count) { return (count + 15) / 16 * 16; }
+inline Vec splat_word(const float* from) {  // keeps the bits, whatever they stand for
+  uint32_t word;
+  std::memcpy(&word, from, 4);
+  return (Vec)(word + Bits{});
+}
+inline Vec larger(Vec a, Vec b) { return a > b ? a : b; }  // b, if either is NaN
+inline Ints smaller(Ints a, Ints b) { return a < b ? a : b; }
+inline Vec magnitude(Vec x) { return (Vec)((Bits)x & 0x7fffffff); }
+inline void fused_add(Vec& sum, Vec a, Vec b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));  // left to choose, GCC spills some of a tile's 12 sums
+#else
+  sum += a * b;
+#endif
+}
+constexpr int padded(int count, int unit = 16) { return (count + unit - 1) / unit * unit; }
+
+constexpr float ROUNDER = 12582912.f;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
+
+using BFloat16 = uint16_t;
+
+inline void convert(float from, float& to) { to = from; }
+inline void convert(BFloat16 from, float& to) {
+  uint32_t bits = uint32_t(from) << 16;
+  std::memcpy(&to, &bits, 4);
+}
+inline void convert(float from, BFloat16& to) {  // to the nearest, ties to even
+  uint32_t bits;
+  std::memcpy(&bits, &from, 4);
+  to = from != from ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
 
 // Zeroed, aligned floats with a spare vector at the end, so that a last partial vector may overrun.
 struct Buffer {
@@ -36,114 +66,64 @@ struct Buffer {
   std::vector<Vec> vectors;
 };
 
-// e^x for x <= 0, as 2^n e^r. NaN stays NaN. Below e^-60 it is 0, which keeps slow denormals away.
-inline Vec exp_negative(Vec x) {
-  const float rounder = 12582912.f;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
-  Vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
-  Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts
-  Vec series = splat(1.f / 720);
-  for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) series = series * r + term;
-  return x < -60.f ? Vec{} : series * (Vec)(((Bits)shifted + 127) << 23);
-}
+constexpr auto EACH_LANE = std::make_integer_sequence<int, LANES>();
 
-// GELU and its slope. The normal tail is Abramowitz and Stegun's 26.2.17, within 7.5e-8.
-inline Vec gelu(Vec x, Vec& slope) {
-  Vec density = exp_negative(x * x * -0.5f) * 0.39894228f;
-  Vec t = 1.f / (1.f + 0.2316419f * (Vec)((Bits)x & 0x7fffffff));
-  Vec series = splat(1.330274429f);
-  for (float term : {-1.821255978f, 1.781477937f, -0.356563782f, 0.319381530f}) series = series * t + term;
-  Vec tail = density * t * series;
-  Vec below = x < 0.f ? tail : 1.f - tail;
-  slope = below + x * density;
-  return x * below;
-}
-
-// Exponentiates `count` vectors in place, less each lane's maximum. Returns one over each lane's sum.
-inline Vec softmax_numerators(float* scores, int count, int stride, float scale) {
-  Vec top = load(scores), sum{};
-  for (int i = 1; i < count; i++) top = larger(top, load(scores + i * stride));
-  for (int i = 0; i < count; i++) {
-    Vec weight = exp_negative((load(scores + i * stride) - top) * scale);
-    store(scores + i * stride, weight);
-    sum += weight;
-  }
-  return 1.f / sum;
-}
-
-template <int FIRST, int... I>
-inline Vec interleave(Vec a, Vec b, std::integer_sequence<int, I...>) {
+// The chosen lanes of a and b, where b's are numbered after a's.
+template <int... CHOSEN>
+inline Vec shuffle(Vec a, Vec b) {
 #ifdef __clang__
-  return __builtin_shufflevector(a, b, (FIRST + I / 2 + I % 2 * LANES)...);
+  return __builtin_shufflevector(a, b, CHOSEN...);
 #else
-  return __builtin_shuffle(a, b, Ints{(FIRST + I / 2 + I % 2 * LANES)...});
+  return __builtin_shuffle(a, b, Ints{CHOSEN...});
 #endif
+}
+
+// Alternates between a and b within each run of RUN lanes, from the run's first or second HALF.
+template <int RUN, int HALF, int... I>
+inline Vec interleave(Vec a, Vec b, std::integer_sequence<int, I...>) {
+  return shuffle<(I / RUN * RUN + HALF * RUN / 2 + I % RUN / 2 + I % 2 * LANES)...>(a, b);
+}
+
+// Transposes each square of RUN lanes in RUN vectors.
+template <int RUN>
+inline void transpose_squares(Vec* square) {
+#pragma GCC unroll 4
+  for (int round = 1; round < RUN; round *= 2) {
+    Vec next[RUN];
+#pragma GCC unroll 16
+    for (int k = 0; k < RUN / 2; k++) {
+      next[2 * k] = interleave<RUN, 0>(square[k], square[k + RUN / 2], EACH_LANE);
+      next[2 * k + 1] = interleave<RUN, 1>(square[k], square[k + RUN / 2], EACH_LANE);
+    }
+#pragma GCC unroll 16
+    for (int k = 0; k < RUN; k++) square[k] = next[k];
+  }
 }
 
 // to[j][i] = from[i][j], in whole squares of LANES, so both sides need room for their padding.
 // Squares go last to first: where a row of `to` overruns into the next, a later store mends it.
-inline void transpose(const float* from, int from_stride, int rows, int columns, float* to, int to_stride) {
-  constexpr auto lanes = std::make_integer_sequence<int, LANES>();
+inline void transpose(const float* from, int64_t from_stride, int rows, int columns, float* to, int to_stride) {
   for (int i = (rows - 1) / LANES * LANES; i >= 0; i -= LANES)
     for (int j = 0; j < columns; j += LANES) {
-      Vec square[LANES], next[LANES];
+      Vec square[LANES];
 #pragma GCC unroll 16
       for (int k = 0; k < LANES; k++) square[k] = load(from + (i + k) * from_stride + j);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+      // Moving lanes between a vector's halves is slow, so it is done once, and the rest within the halves.
 #pragma GCC unroll 4
-      for (int round = 1; round < LANES; round *= 2) {
-#pragma GCC unroll 16
-        for (int k = 0; k < LANES / 2; k++) {
-          next[2 * k] = interleave<0>(square[k], square[k + LANES / 2], lanes);
-          next[2 * k + 1] = interleave<LANES / 2>(square[k], square[k + LANES / 2], lanes);
-        }
-#pragma GCC unroll 16
-        for (int k = 0; k < LANES; k++) square[k] = next[k];
+      for (int k = 0; k < 4; k++) {
+        const Vec upper = square[k], lower = square[k + 4];
+        square[k] = shuffle<0, 1, 2, 3, 8, 9, 10, 11>(upper, lower);
+        square[k + 4] = shuffle<4, 5, 6, 7, 12, 13, 14, 15>(upper, lower);
       }
+      transpose_squares<4>(square);
+      transpose_squares<4>(square + 4);
+#else
+      transpose_squares<LANES>(square);
+#endif
 #pragma GCC unroll 16
       for (int k = 0; k < LANES; k++) store(to + (j + k) * to_stride + i, square[k]);
     }
-}
-
-// A matrix product, out[r][l] = start + sum over k < depth of a[r * A_ROW + k * a_step] * b[k][l].
-// `a` is broadcast and l runs along the lanes. The start is bias[r], or out itself with `add`, or 0.
-struct Product {
-  float* out;
-  int out_stride, rows, width;
-  const float* a;
-  int a_step;
-  const float* b;
-  int b_stride, depth;
-  const float* bias = nullptr;
-  bool add = false;
-};
-
-template <int A_ROW, int TILE>
-void multiply_tiles(const Product p) {
-  for (int l = 0; l < p.width; l += LANES)
-    for (int first = 0; first < p.rows; first += TILE) {
-      float* out = p.out + first * p.out_stride + l;
-      const float *a = p.a + first * A_ROW, *b = p.b + l;
-      Vec sums[TILE];  // stays in registers
-#pragma GCC unroll 16
-      for (int r = 0; r < TILE; r++) sums[r] = p.bias ? splat(p.bias[first + r]) : Vec{};
-      for (int k = 0; k < p.depth; k++, a += p.a_step, b += p.b_stride) {
-        Vec row = load(b);
-#pragma GCC unroll 16
-        for (int r = 0; r < TILE; r++) sums[r] += a[r * A_ROW] * row;
-      }
-#pragma GCC unroll 16
-      for (int r = 0; r < TILE; r++, out += p.out_stride) store(out, p.add ? load(out) + sums[r] : sums[r]);
-    }
-}
-
-template <int A_ROW>
-inline void multiply(const Product& p) {
-  if (p.rows % 16 == 0 && LANES == 16) return multiply_tiles<A_ROW, 16>(p);  // it has 32 registers
-  if (p.rows % 12 == 0) return multiply_tiles<A_ROW, 12>(p);
-  if (p.rows % 10 == 0) return multiply_tiles<A_ROW, 10>(p);
-  if (p.rows % 8 == 0) return multiply_tiles<A_ROW, 8>(p);
-  if (p.rows % 6 == 0) return multiply_tiles<A_ROW, 6>(p);
-  if (p.rows % 4 == 0) return multiply_tiles<A_ROW, 4>(p);
-  multiply_tiles<A_ROW, 1>(p);
 }
 
 }  // namespace

@@ -1,0 +1,165 @@
+// The outer block's attention. As in the inner block each lane is one query, 16 at a time.
+#include <cmath>
+
+#include "functions.h"
+#include "small_product.h"
+#include "threads.h"
+
+namespace {
+
+constexpr int QUERIES = 16;
+
+// A tensor of (batch, heads, tokens, dim), whose last axis is dense. Mirrors _Heads in attention.py.
+struct Heads {
+  void* data;
+  int64_t image_step, head_step, token_step;
+};
+
+// Mirrors _Problem in attention.py. There may be fewer queries than tokens.
+struct Problem {
+  int batch, heads, tokens, queries, dim, threads;
+  Heads q, k, v;
+};
+
+template <class From, class To>
+void copy_rows(const From* __restrict from, int64_t from_stride, To* __restrict to, int64_t to_stride, int rows,
+               int columns) {
+  for (int i = 0; i < rows; i++)
+    for (int j = 0; j < columns; j++) convert(from[i * from_stride + j], to[i * to_stride + j]);
+}
+
+// One thread's working memory, for one head of one image at a time. T is the tensors' type.
+template <class T>
+struct Head {
+  explicit Head(const Problem& p) : p(p) {}
+
+  const Problem& p;
+  const int width = padded(p.dim), keys = padded(p.tokens);
+  const int stride = LANES == 16 ? width : width | 16;  // an odd number of lines spreads a column over the cache
+  const float scale = 1.f / std::sqrt(float(p.dim));
+  int64_t pair = -1;  // which head of which image
+  int first = 0, count = 0, lanes = 0;  // the queries at hand, and the lanes that they take up
+
+  Buffer per_key() const { return Buffer(keys * stride); }
+  Buffer per_query(int rows) const { return Buffer(rows * QUERIES); }
+  Buffer k_flipped = per_key(), v = per_key(), scores = per_query(keys);
+  Buffer q = per_query(stride), by_channel = per_query(width);
+
+  T* at(const Heads& t, int token) const {
+    return (T*)t.data + pair / p.heads * t.image_step + pair % p.heads * t.head_step + token * t.token_step;
+  }
+  void read_keys(const Heads& t, float* to) const { copy_rows(at(t, 0), t.token_step, to, stride, p.tokens, p.dim); }
+  // To a row per channel, for each 16 keys.
+  void flip(const float* from, float* to) const {
+    for (int j = 0; j < keys; j += 16) transpose(from + j * stride, stride, 16, width, to + j * width, 16);
+  }
+  void select(int block) {
+    first = block * QUERIES, count = std::min(QUERIES, p.queries - first), lanes = padded(count, LANES);
+  }
+  // Fills both `by_token` and `by_channel`.
+  void read_queries(const Heads& t, float* by_token) {
+    copy_rows(at(t, first), t.token_step, by_token, stride, count, p.dim);
+    transpose(by_token, stride, lanes, width, by_channel, QUERIES);
+  }
+  // Writes `by_channel`, by way of `by_token`.
+  void write_queries(const Heads& t, float* by_token) {
+    transpose(by_channel, QUERIES, width, lanes, by_token, stride);
+    copy_rows(by_token, stride, at(t, first), t.token_step, count, p.dim);
+  }
+  // A row per key, of its products with `by_channel`.
+  void compare(const float* flipped, float* to) {
+    for (int j = 0; j < keys; j += 16) {
+      const int rows = LANES == 16 ? 16 : std::min(16, p.tokens - j);
+      multiply<1>({to + j * QUERIES, QUERIES, rows, lanes, flipped + j * width, 16, by_channel, QUERIES, p.dim});
+    }
+  }
+  // Sets `by_channel` to the weighted sum of a row per key.
+  void mix(const float* rows, const float* weights) {
+    multiply<1>({by_channel, QUERIES, width, lanes, rows, stride, weights, QUERIES, p.tokens});
+  }
+  void rescale(float* lane, int rows, Vec factor) {
+    for (int i = 0; i < rows * QUERIES; i += QUERIES) store(lane + i, load(lane + i) * factor);
+  }
+
+  void forward(int64_t next_pair, int block, const Heads& out) {
+    if (std::exchange(pair, next_pair) != next_pair) {
+      read_keys(p.k, v);
+      flip(v, k_flipped);
+      read_keys(p.v, v);
+    }
+    select(block);
+    read_queries(p.q, q);
+    compare(k_flipped, scores);
+    Vec share[QUERIES / LANES];
+    for (int l = 0; l < lanes; l += LANES) share[l / LANES] = softmax_numerators(scores + l, p.tokens, QUERIES, scale);
+    mix(v, scores);
+    for (int l = 0; l < lanes; l += LANES) rescale(by_channel + l, width, share[l / LANES]);
+    write_queries(out, q);
+  }
+};
+
+// The backward pass recomputes the attention weights.
+struct HeadWithGradients : Head<float> {
+  using Head::Head;
+
+  Buffer k = per_key(), v_flipped = per_key(), dk = per_key(), dv = per_key();
+  Buffer dscores = per_query(keys), dout = per_query(stride);
+
+  // Adds to a row per key its weighted sum of the queries' rows.
+  void scatter(float* sums, const float* weights, const float* by_token) {
+    const int rows = LANES == 16 ? keys : p.tokens;
+    multiply<QUERIES>({sums, stride, rows, width, weights, 1, by_token, stride, count, nullptr, first > 0});
+  }
+
+  void backward(int64_t next_pair, const Heads& grad, const Heads* grads) {
+    pair = next_pair;
+    read_keys(p.k, k), flip(k, k_flipped);
+    read_keys(p.v, v), flip(v, v_flipped);
+    for (int block = 0; block * QUERIES < p.queries; block++) {
+      select(block);
+      read_queries(p.q, q), compare(k_flipped, scores);
+      read_queries(grad, dout), compare(v_flipped, dscores);
+      for (int l = 0; l < lanes; l += LANES) {
+        float *weights = scores + l, *ds = dscores + l;
+        const int end = p.tokens * QUERIES;
+        const Vec share = softmax_numerators(weights, p.tokens, QUERIES, scale), factor = splat(scale);
+        Vec mean{};
+        for (int i = 0; i < end; i += QUERIES) mean += load(weights + i) * load(ds + i);
+        mean *= share;
+        for (int i = 0; i < end; i += QUERIES) {
+          const Vec weight = load(weights + i) * share;
+          store(weights + i, weight);
+          store(ds + i, (load(ds + i) - mean) * weight * factor);
+        }
+      }
+      scatter(dv, scores, dout);
+      scatter(dk, dscores, q);
+      mix(k, dscores);
+      write_queries(grads[0], dout);
+    }
+    copy_rows(&dk[0], stride, at(grads[1], 0), grads[1].token_step, p.tokens, p.dim);
+    copy_rows(&dv[0], stride, at(grads[2], 0), grads[2].token_step, p.tokens, p.dim);
+  }
+};
+
+template <class T>
+void attend(const Problem& p, const Heads& out) {
+  const int blocks = padded(p.queries) / QUERIES;
+  parallel_for(int64_t(p.batch) * p.heads * blocks, p.threads, [&](int64_t task, int64_t end) {
+    for (Head<T> head(p); task < end; task++) head.forward(task / blocks, task % blocks, out);
+  });
+}
+
+}  // namespace
+
+extern "C" void attention(const Problem* p, const Heads* out, int is_bfloat16) {
+  if (is_bfloat16) attend<BFloat16>(*p, *out);
+  else attend<float>(*p, *out);
+}
+
+// In float32. `grads` are those of q, k and v.
+extern "C" void attention_backward(const Problem* p, const Heads* grad, const Heads* grads) {
+  parallel_for(int64_t(p->batch) * p->heads, p->threads, [=](int64_t pair, int64_t end) {
+    for (HeadWithGradients head(*p); pair < end; pair++) head.backward(pair, *grad, grads);
+  });
+}

@@ -1,0 +1,96 @@
+"""Calling attention.cpp. Queries, keys and values are (batch, heads, tokens, dim)."""
+
+import ctypes
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tnt.accelerate import private
+from tnt.accelerate.attention import attend_unfused
+from tnt.accelerate.cpu import library
+
+_MOST_VALUES = 40_000  # in one head's keys; more leave the cache, and torch's attention, which tiles them, wins
+
+
+class _Heads(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), *((name, ctypes.c_int64) for name in ("image", "head", "token")))
+
+
+class _Problem(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("batch", "heads", "tokens", "queries", "dim", "threads")),
+        *((name, _Heads) for name in "qkv"),
+    )
+
+
+def forward(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    assert q.is_cpu and library.takes(q.dtype) and _fit(q, k, v)
+    out = _empty_like(q)
+    library.call("attention", ctypes.byref(_problem(q, k, v)), ctypes.byref(_heads(out)), q.dtype == torch.bfloat16)
+    return out
+
+
+def backward(q: Tensor, k: Tensor, v: Tensor, grad: Tensor) -> list[Tensor]:
+    q, k, v, grad = (t if t.stride(-1) == 1 else t.contiguous() for t in (q, k, v, grad))
+    assert q.dtype == grad.dtype == torch.float32 and grad.shape == q.shape and _fit(q, k, v)
+    grads = [_empty_like(t) for t in (q, k, v)]
+    table = (_Heads * 3)(*map(_heads, grads))
+    library.call("attention_backward", ctypes.byref(_problem(q, k, v)), ctypes.byref(_heads(grad)), table)
+    return grads
+
+
+def suits_training(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    """Whether `WithGradients` can take these, and has been measured to beat torch's attention."""
+    return (
+        library.instruction_set == "avx2"
+        and not torch.compiler.is_compiling()  # the compiler makes its own choice
+        and torch.backends.cuda.flash_sdp_enabled()  # `sdpa_kernel` sets this for CPUs too
+        and not torch.is_autocast_enabled("cpu")
+        and q.dtype == torch.float32
+        and _fit(q, k, v)
+        and k.shape[2] * k.shape[3] <= _MOST_VALUES
+        and not any(map(private.is_batched, (q, k, v)))
+    )
+
+
+class WithGradients(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        ctx.save_for_backward(q, k, v)
+        return forward(q, k, v)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        higher_order = torch.is_grad_enabled()  # create_graph=True
+        if not (higher_order or private.is_transforming() or private.is_batched(grad)):
+            return tuple(backward(*ctx.saved_tensors, grad))  # type: ignore[call-arg]
+        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            inputs = [tensor.view_as(tensor) for tensor in ctx.saved_tensors]
+            out = attend_unfused(inputs[0], inputs[1], inputs[2])
+        found = iter(torch.autograd.grad(out, [t for t in inputs if t.requires_grad], grad, create_graph=higher_order))
+        return tuple(next(found) if tensor.requires_grad else None for tensor in inputs)
+
+
+def _fit(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    return (
+        q.ndim == 4
+        and k.shape == v.shape
+        and q.shape[:2] + q.shape[3:] == k.shape[:2] + k.shape[3:]
+        and min(*q.shape[2:], k.shape[2]) > 0
+        and all(t.is_cpu and t.dtype == q.dtype and (t.stride(-1) == 1 or t.shape[-1] == 1) for t in (q, k, v))
+    )
+
+
+def _empty_like(t: Tensor) -> Tensor:
+    """With each token's heads side by side, so that joining them copies nothing."""
+    _, heads, tokens, dim = t.shape
+    return t.new_empty_strided(t.shape, (tokens * heads * dim, dim, heads * dim, 1))
+
+
+def _heads(t: Tensor) -> _Heads:
+    return _Heads(t.data_ptr(), *t.stride()[:3])
+
+
+def _problem(q: Tensor, k: Tensor, v: Tensor) -> _Problem:
+    return _Problem(*k.shape[:3], *q.shape[2:], torch.get_num_threads(), _heads(q), _heads(k), _heads(v))

@@ -1,0 +1,41 @@
+"""Calling rows.cpp, for `tnt.optimize`."""
+
+import ctypes
+
+import torch
+from torch import Tensor
+
+from tnt.accelerate.cpu import library
+from tnt.accelerate.cpu.panels import Format
+from tnt.accelerate.int8 import run_length
+from tnt.accelerate.product import Norm
+
+
+class _Rounding(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("width", "padded_width", "run", "format", "norm_width")),
+        ("eps", ctypes.c_float),
+        ("balance", ctypes.c_void_p),
+    )
+
+
+def normalize(x: Tensor, width: int, eps: float, dtype: torch.dtype) -> Tensor:
+    """LayerNorm without weights over each run of `width` values, from float32 to `dtype` in one pass."""
+    assert x.is_cpu and x.dtype == torch.float32 and library.takes(dtype) and x.shape[-1] % width == 0
+    out = x.new_empty(x.shape, dtype=dtype)
+    sizes = (ctypes.c_int64(x.numel() // width), width, ctypes.c_float(eps), torch.get_num_threads())
+    library.call("normalize", x.contiguous(), out, dtype == torch.bfloat16, *sizes)
+    return out
+
+
+def quantize(x: Tensor, norm: Norm | None, balance: Tensor, to: Format) -> tuple[Tensor, Tensor]:
+    """The norm and `int8.round_inputs` in one pass: the integers as `panels.product` takes them, and their steps."""
+    width, padded = x.shape[-1], len(balance)
+    assert x.is_cpu and x.dtype == balance.dtype == torch.float32 and balance.is_contiguous()
+    assert width <= padded and padded % 16 == 0 and (norm is None or width % norm.width == 0)
+    out = x.new_empty(*x.shape[:-1], padded, dtype=torch.int16 if to == Format.INT16 else torch.uint8)
+    steps = x.new_empty(x.shape[:-1])
+    how = _Rounding(width, padded, run_length(padded), to, *(norm or (0, 0.0)), balance.data_ptr())
+    sizes = (ctypes.c_int64(steps.numel()), torch.get_num_threads())
+    library.call("quantize", x.contiguous(), ctypes.byref(how), out, steps, *sizes)
+    return out, steps

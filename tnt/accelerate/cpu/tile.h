@@ -1,0 +1,131 @@
+// The heart of every large product: a few rows of x times one panel of the weight, with the sums in registers.
+#pragma once
+
+#include "functions.h"
+
+namespace {
+
+constexpr int TALL = 6, WIDE = LANES == 16 ? 4 : 2;  // a tile of sums, which fills the registers
+constexpr int PANEL = WIDE * LANES;                  // output channels; a packed weight is (panels, depth, PANEL)
+
+// What each 32-bit word of x and of a panel holds: one float32, two bfloat16, two int16, or four bytes.
+// Depths count words. Mirrors Format in panels.py.
+enum Format { FLOAT32, BFLOAT16, INT16, BYTES };
+
+#if defined(__AVX512F__)
+#define VNNI "vpdpbusd"
+#elif defined(__AVX2__) && __has_include(<avxvnniintrin.h>)
+#define VNNI "%{vex%} vpdpbusd"
+#endif
+
+// In each lane, adds the products of the parts of x and of the weights. Integer sums are int32, and exact.
+template <Format FORMAT>
+inline void multiply_add(Vec& sum, Vec x, Vec weights) {
+  if constexpr (FORMAT == FLOAT32) {
+    fused_add(sum, x, weights);
+  } else if constexpr (FORMAT == BFLOAT16) {
+#ifdef __AVX512F__
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+#endif
+  } else if constexpr (FORMAT == INT16) {  // vpmaddubsw would take bytes, but it saturates
+#ifdef __AVX2__
+    Vec pairs;
+    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(x), "v"(weights));
+#else
+    for (int up : {0, 16})
+      sum = (Vec)((Ints)sum + ((Ints)((Bits)x << up) >> 16) * ((Ints)((Bits)weights << up) >> 16));
+#endif
+  } else {  // the bytes of x are unsigned
+#ifdef VNNI
+    asm(VNNI " %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+#else
+    for (int up : {0, 8, 16, 24})
+      sum = (Vec)((Ints)sum + (Ints)((Bits)x << up >> 24) * ((Ints)((Bits)weights << up) >> 24));
+#endif
+  }
+}
+
+inline void store_bfloat16(uint16_t* to, Vec value) {  // to the nearest, ties to even
+  typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+  Bits bits = (Bits)value;
+  bits = value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000;
+  Halves halves = __builtin_convertvector(bits >> 16, Halves);
+  std::memcpy(to, &halves, sizeof halves);
+}
+
+// Where a product's sums go, and what is done to them on the way. Mirrors _Result in panels.py.
+struct Result {
+  void* out;  // (rows, width), in float32, or in bfloat16 with `narrow`
+  int64_t width;
+  const float *bias, *residual;  // (width) and (rows, width), each added if it is not null
+  int gelu, narrow;
+  const float *row_steps, *column_steps;  // an integer sum is worth the product of the two
+  const float* offsets;                   // (width) of int32, at which sums of BYTES start
+};
+
+// Some rows of x, and the panel that they meet.
+struct Operands {
+  const float *x, *panel;
+  const float* upcoming;  // fetched into the cache meanwhile
+  int64_t depth;
+};
+
+template <Format FORMAT, int ROWS>
+inline void multiply_tile(const Operands t, const Result& result, int64_t row, int64_t column, int64_t rows_left) {
+  if constexpr (ROWS > 1)
+    if (rows_left < ROWS) return multiply_tile<FORMAT, ROWS - 1>(t, result, row, column, rows_left);
+  constexpr bool INTEGERS = FORMAT == INT16 || FORMAT == BYTES;
+  const float* start = FORMAT == BYTES ? result.offsets : INTEGERS ? nullptr : result.bias;
+  const int64_t width = result.width, corner = row * width + column;
+  Vec sums[ROWS * WIDE];
+#pragma GCC unroll 24
+  for (int i = 0; i < ROWS * WIDE; i++) sums[i] = start ? load(start + column + i % WIDE * LANES) : Vec{};
+  if constexpr (LANES < 16)
+    for (int r = 0; r < ROWS; r++) {
+      __builtin_prefetch((float*)result.out + corner + r * width, 1);
+      if (result.residual) __builtin_prefetch(result.residual + corner + r * width);
+    }
+
+  const auto step = [&](int64_t k) __attribute__((always_inline)) {
+#pragma GCC unroll 24
+    for (int i = 0; i < ROWS * WIDE; i++) {
+      const Vec weights = load(t.panel + k * PANEL + i % WIDE * LANES);
+      multiply_add<FORMAT>(sums[i], splat_word(t.x + i / WIDE * t.depth + k), weights);
+    }
+  };
+  int64_t k = 0;
+  if constexpr (LANES < 16)  // steps are short here, so they share the prefetch and the loop's own work
+    for (; k + 4 <= t.depth; k += 4) {
+      __builtin_prefetch(t.upcoming + 2 * k, 0, 2);
+      step(k), step(k + 1), step(k + 2), step(k + 3);
+    }
+#pragma GCC unroll 2
+  for (; k < t.depth; k++) {
+    __builtin_prefetch(t.upcoming + 2 * k, 0, 2);
+    step(k);
+  }
+
+  const Result to = result;
+  if constexpr (INTEGERS) {
+#pragma GCC unroll 24
+    for (int i = 0; i < ROWS * WIDE; i++) {
+      const int64_t j = column + i % WIDE * LANES;
+      const Vec value = __builtin_convertvector((Ints)sums[i], Vec) * load(to.column_steps + j);
+      sums[i] = value * to.row_steps[row + i / WIDE] + load(to.bias + j);
+    }
+  }
+  if (to.gelu) {
+    constexpr int N = ROWS * WIDE % TOGETHER ? WIDE : TOGETHER;
+#pragma GCC unroll 24
+    for (int i = 0; i < ROWS * WIDE; i += N) gelu<N>(sums + i);
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < ROWS * WIDE; i++) {
+    const int64_t at = corner + i / WIDE * width + i % WIDE * LANES;
+    const Vec value = to.residual ? sums[i] + load(to.residual + at) : sums[i];
+    if (FORMAT == BFLOAT16 && to.narrow) store_bfloat16((uint16_t*)to.out + at, value);
+    else store((float*)to.out + at, value);
+  }
+}
+
+}  // namespace
