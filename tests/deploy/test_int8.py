@@ -1,0 +1,77 @@
+import json
+import pickle
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from helpers import close, configs, perturb, tiny
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tnt
+from tnt.accelerate.cpu import library
+from tnt.deploy.quantized_onnx import quantize
+
+
+def error(got, expected):
+    return ((got - expected).norm() / expected.norm()).item()
+
+
+def with_outliers():
+    """Two channels of every hidden layer are 100 times the rest, as in a trained ViT."""
+    model = perturb(tnt.TNT(tiny(outer_dim=64, num_classes=20, depth=1).config), 0.1).eval().requires_grad_(False)
+    mlp = model.blocks[0].outer.mlp
+    mlp.fc1.bias[[3, 77]] += 100
+    mlp.fc2.weight[:, [3, 77]] /= 100
+    return model
+
+
+@settings(max_examples=15)
+@given(configs(), st.integers(0, 3), st.booleans())
+def test_any_model_stays_close_to_float32(config, batch, kernel):
+    torch.manual_seed(0)
+    model, images = perturb(tnt.TNT(config), 0.1).eval(), torch.randn(batch, config.in_chans, 17, 9)
+    with tnt.use_kernel(kernel):
+        close(tnt.optimize(model, torch.int8)(images), model(images), 0.1)
+
+
+def test_outliers_and_the_rest_of_the_batch_do_not_matter(instruction_set):
+    model, images = with_outliers(), torch.randn(8, 3, 16, 16)
+    expected, fast = model(images), tnt.optimize(model, torch.int8)
+    assert 1e-4 < error(fast(images), expected) < 0.04  # plain rounding loses 0.36
+    images[0, 0, 0, 0] = float("nan")
+    got = fast(images)
+    assert got[0].isnan().all() and error(got[1:], expected[1:]) < 0.04
+
+
+@pytest.mark.skipif(library.instruction_set in (None, "baseline"), reason="needs the AVX2 or AVX-512 kernels")
+def test_a_pickle_is_small_and_runs_with_and_without_the_kernels(monkeypatch):
+    model, images = tiny(outer_dim=128), torch.randn(2, 3, 16, 16)
+    sent = pickle.dumps(tnt.optimize(model, torch.int8))
+    assert len(sent) < 0.4 * len(pickle.dumps(tnt.optimize(model)))
+    called, call = set(), library.call
+    monkeypatch.setattr(library, "call", lambda name, *arguments: called.add(name) or call(name, *arguments))
+    expected = pickle.loads(sent)(images)
+    assert "quantize" in called
+    monkeypatch.setattr(library, "instruction_set", None)
+    assert error(pickle.loads(sent)(images), expected) < 0.02
+
+
+def test_onnx(tmp_path):
+    model, images, path = with_outliers(), torch.randn(8, 3, 16, 16), tmp_path / "model.onnx"
+    tnt.export(model, path)
+    proto = onnx.load(path)
+    small = quantize(proto)
+    assert proto == onnx.load(path) and small == quantize(path)
+    onnx.checker.check_model(small)
+
+    graph = onnx.load_from_string(small).graph
+    types = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    assert [types[node.input[1]] for node in graph.node if node.op_type == "MatMulInteger"] == [
+        onnx.TensorProto.UINT8
+    ] * 6
+    session = onnxruntime.InferenceSession(small, providers=["CPUExecutionProvider"])
+    assert len(json.loads(session.get_modelmeta().custom_metadata_map["class_names"])) == 20
+    for batch in (images, images[:1]):
+        assert error(torch.from_numpy(session.run(None, {"images": batch.numpy()})[0]), model(batch)) < 0.05

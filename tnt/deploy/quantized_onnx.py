@@ -1,0 +1,90 @@
+"""An ONNX graph with its large products in int8, by ONNX Runtime's dynamic quantisation.
+
+That rounds a whole batch with one step, which a trained ViT's few huge values would set. So the inputs of each
+product are first evened out as in `accelerate/int8.py`, and each token is scaled to the same range.
+"""
+
+import math
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tnt._files import StrPath
+from tnt.accelerate import int8
+
+_NARROWEST = 64  # the inner blocks' products are narrower, and would only get slower
+_LONGEST_RUN = 32  # the rotation is a float32 product here, so it is kept short
+
+
+def quantize(model: Any | StrPath) -> bytes:
+    """The serialised int8 form of a float32 export, which is given as an `onnx.ModelProto` or as its path."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnx
+    from onnxruntime.quantization import QuantType, quant_utils, quantize_dynamic
+
+    model = onnx.load_from_string(model.SerializeToString()) if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    products = _even_out(model.graph)
+    if not products:
+        return model.SerializeToString()
+    del model.graph.value_info[:]
+    quant_utils.add_pre_process_metadata(model)  # the exporter has already simplified the graph
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(
+            model,
+            path,
+            op_types_to_quantize=["MatMul"],
+            nodes_to_quantize=products,
+            per_channel=True,
+            weight_type=QuantType.QUInt8,  # signed weights would saturate on processors without VNNI
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+        return path.read_bytes()
+
+
+def _even_out(graph: Any) -> list[str]:
+    """Rewrites each product with a large constant weight, without changing its result. Returns their names."""
+    from onnx import helper, numpy_helper
+
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    nodes: list[Any] = []
+    constants: dict[str, np.ndarray] = {}
+    products = []
+
+    def constant(name: str, value: Any) -> str:
+        constants.setdefault(name, np.asarray(value))
+        return name
+
+    def add(operator: str, *inputs: str) -> str:
+        name = f"int8_{operator}_{len(nodes)}"
+        nodes.append(helper.make_node(operator, inputs, [name], name))
+        return name
+
+    for node in graph.node:
+        stored = weights.get(node.input[1]) if node.op_type == "MatMul" else None
+        if stored is None or len(stored.dims) != 2 or min(stored.dims) < _NARROWEST:
+            nodes.append(node)
+            continue
+        x, run = node.input[0], math.gcd(stored.dims[0], _LONGEST_RUN)
+        weight, balance = int8.evened_out(torch.from_numpy(numpy_helper.to_array(stored).T.copy()), run)
+        balanced = add("Mul", x, constant(f"{stored.name}_balance", balance.numpy()))
+        runs = add("Reshape", balanced, constant(f"int8_runs_of_{run}", np.array([-1, run], np.int64)))
+        rotated = add("MatMul", runs, constant(f"int8_hadamard_{run}", int8.hadamard(run, weight.device).numpy()))
+        rotated = add("Reshape", rotated, add("Shape", x))
+        largest = add("ReduceMax", add("Abs", rotated), constant("int8_last_axis", np.array([-1], np.int64)))
+        largest = add("Add", largest, constant("int8_tiny", np.float32(1e-30)))
+        products.append(add("MatMul", add("Div", rotated, largest), constant(f"{stored.name}_even", weight.T.numpy())))
+        add("Mul", products[-1], largest)
+        nodes[-1].output[0] = node.output[0]
+
+    read = {name for node in nodes for name in node.input}
+    kept = [tensor for tensor in graph.initializer if tensor.name in read]
+    kept += [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    for field, values in ((graph.node, nodes), (graph.initializer, kept)):
+        del field[:]
+        field.extend(values)
+    return products
