@@ -12,12 +12,14 @@ from torch import Tensor, nn
 import tnt
 from tnt.model.layers import Linear
 
-# Both runtimes would otherwise send usage reports. OpenVINO's come from its converter, not needed here.
+# Both runtimes would otherwise send usage reports. OpenVINO's come from its converter, not needed here, and NNCF.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-sys.modules["openvino.tools.ovc"] = None
+sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None
 
+import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
 import openvino  # noqa: E402
+from onnxruntime.quantization import quantize_dynamic  # noqa: E402
 
 Run = Callable[[], Tensor]
 
@@ -74,18 +76,38 @@ def cpu_runtimes(model: nn.Module, images: Tensor, dtype: torch.dtype, file: Pat
         torch.onnx.export(model, (images,), file, input_names=["images"], verbose=False)
     threads, array = torch.get_num_threads(), images.numpy()
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32" if dtype == torch.float32 else "bf16",
+        "INFERENCE_PRECISION_HINT": "bf16" if dtype == torch.bfloat16 else "f32",
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
     }
-    compiled = openvino.Core().compile_model(file, "CPU", settings)
+    core = openvino.Core()
+    graph = core.read_model(file)
+    if dtype == torch.int8:
+        graph, file = _calibrated(graph, images), _dynamically_quantized(file)
+    compiled = core.compile_model(graph, "CPU", settings)
     runs = {"timm OpenVINO": lambda: torch.from_numpy(compiled(array)[0])}
-    if dtype == torch.float32:  # ONNX Runtime has no bfloat16 on x86 CPUs
+    if dtype != torch.bfloat16:  # ONNX Runtime has no bfloat16 on x86 CPUs
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         runs["timm ONNX Runtime"] = lambda: torch.from_numpy(session.run(None, {"images": array})[0])
     return runs
+
+
+def _calibrated(graph: openvino.Model, images: Tensor) -> openvino.Model:
+    """In int8 by NNCF's settings for transformers. It calibrates on the very images that it is then given."""
+    import nncf
+
+    data = nncf.Dataset([images.numpy()])
+    return nncf.quantize(graph, data, model_type=nncf.ModelType.TRANSFORMER, subset_size=1)
+
+
+def _dynamically_quantized(file: Path) -> Path:
+    """In int8 by ONNX Runtime's defaults, which are its fastest settings."""
+    graph, result = onnx.load(file), file.with_suffix(".int8.onnx")
+    del graph.graph.value_info[:]  # the quantiser transposes the head's weight, and would trip over its old shape
+    quantize_dynamic(graph, result, op_types_to_quantize=["MatMul"])
+    return result
 
 
 def matrix_products(dtype: torch.dtype, device: str, side: int) -> dict[str, Run]:

@@ -28,6 +28,7 @@ class Case:
     size: int = 224
     dtype: torch.dtype = torch.float32
     training: bool = False
+    only_on: str = ""  # a kind of device
 
 
 CASES = {
@@ -35,11 +36,15 @@ CASES = {
     "s-b1": Case(batch=1),
     "s-b8-bf16": Case(dtype=torch.bfloat16),
     "s-b1-bf16": Case(batch=1, dtype=torch.bfloat16),
+    "s-b8-int8": Case(dtype=torch.int8, only_on="cpu"),
+    "s-b1-int8": Case(batch=1, dtype=torch.int8, only_on="cpu"),
+    "s-b256-bf16": Case(batch=256, dtype=torch.bfloat16, only_on="cuda"),
     "s-b1-704px": Case(batch=1, size=704),
     "b-b8": Case("tnt_b"),
     "s-b8-train": Case(training=True),
     "s-b1-train": Case(batch=1, training=True),
     "s-b8-train-bf16": Case(dtype=torch.bfloat16, training=True),
+    "s-b256-train-bf16": Case(batch=256, dtype=torch.bfloat16, training=True, only_on="cuda"),
     "nano-b64-train": Case("tnt_nano", batch=64, size=32, training=True),
     "nano-b256-train": Case("tnt_nano", batch=256, size=32, training=True),
 }
@@ -51,7 +56,7 @@ def line_up(case: Case, folder: Path, device: str, compiled: bool) -> tuple[dict
     images = torch.randn(case.batch, 3, case.size, case.size, device=device)
     expected = entrants.eager(theirs, images, torch.float32)()
     models = {"tnt": ours, "timm eager": theirs}
-    if case.preset == "tnt_s":
+    if case.preset == "tnt_s" and case.dtype != torch.int8:
         models["DeiT-S eager"] = entrants.deit(case.size, device)
         if device == "cpu" and case.dtype == torch.float32:
             models["DeiT-S, our linears"] = entrants.deit(case.size, device, onednn=True)
@@ -62,6 +67,9 @@ def line_up(case: Case, folder: Path, device: str, compiled: bool) -> tuple[dict
         if case.dtype == torch.float32:
             sizes = {name: entrants.saved_bytes(model, images) for name, model in models.items()}
             facts["saved_mib_per_image"] = {name: size / case.batch / 2**20 for name, size in sizes.items()}
+    elif case.dtype == torch.int8:
+        copies = {"tnt.optimize": tnt.optimize(ours, torch.int8), "tnt.optimize, float32": tnt.optimize(ours)}
+        runs = {name: entrants.eager(model, images, torch.float32) for name, model in copies.items()}
     else:
         cast = {name: copy.deepcopy(model).to(case.dtype) for name, model in models.items()}
         cast["tnt.optimize"] = tnt.optimize(ours, case.dtype)
@@ -69,13 +77,14 @@ def line_up(case: Case, folder: Path, device: str, compiled: bool) -> tuple[dict
             torch.compiler.reset()
             cast["timm compiled"] = torch.compile(cast["timm eager"], dynamic=False, options={"freezing": True})
         runs = {name: entrants.eager(model, images, case.dtype) for name, model in cast.items()}
-        if device == "cpu":
-            file = folder / f"{case.preset}-{case.batch}-{case.size}.onnx"
-            runs |= entrants.cpu_runtimes(theirs, images, case.dtype, file)
+    if device == "cpu" and not case.training:
+        file = folder / f"{case.preset}-{case.batch}-{case.size}.onnx"
+        runs |= entrants.cpu_runtimes(theirs, images, case.dtype, file)
 
     errors = {name: (run() - expected).abs().max().item() for name, run in runs.items() if "DeiT" not in name}
     tolerance = 1e-4 if case.dtype == torch.float32 else 0.15
-    if wrong := {name: error for name, error in errors.items() if not error < tolerance}:
+    held = [name for name in errors if case.dtype != torch.int8 or name.startswith("tnt")]  # peers' int8 is reported
+    if wrong := {name: errors[name] for name in held if not errors[name] < tolerance}:
         raise SystemExit(f"{case}: logits differ from timm's by {wrong}")
     if case.training:  # the first layer's gradient has passed through every block
         got, wanted = ours.word_embedding.proj.weight.grad, theirs.pixel_embed.proj.weight.grad
@@ -151,24 +160,32 @@ def main(
     """Runs the race. `compiled` includes timm under torch.compile, which takes minutes to build."""
     torch.set_num_threads(threads)
     random.seed(0)
+    kind = torch.device(device).type
+    if kind == "cuda":
+        tnt.use_kernel(True, gpu=True)
     out.mkdir(parents=True, exist_ok=True)
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for name in cases:
             case = CASES[name]
+            if case.only_on not in ("", kind):
+                print(f"{name}: skipped, it runs only on {case.only_on}")
+                continue
             if case.dtype == torch.bfloat16 and device == "cpu" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
                 print(f"{name}: skipped, this processor has no bfloat16")
                 continue
             torch.manual_seed(0)
             runs, facts = line_up(case, Path(folder), device, compiled)
             side = 2048 if device == "cpu" else 8192
-            products = entrants.matrix_products(case.dtype, device, side)
+            products = entrants.matrix_products(torch.float32 if case.dtype == torch.int8 else case.dtype, device, side)
             seconds = race(runs | products, rounds, device)
             peaks = {route: 2 * side**3 / 1e9 / np.median(seconds.pop(route)) for route in products}
             results[name] = {"seconds": seconds, "peak_gflops": peaks, **facts}
             print(
                 table({name: results[name]}),
                 f"GFLOP/s: { {k: round(v) for k, v in peaks.items()} }\n",
+                f"Largest error of a logit: { {k: float(f'{v:.2g}') for k, v in facts['errors'].items()} }\n",
+                sep="",
                 flush=True,
             )
             (out / "results.json").write_text(json.dumps(results, indent=1))
