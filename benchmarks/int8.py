@@ -21,13 +21,15 @@ from sklearn.model_selection import KFold
 from torch import Tensor, nn
 
 import tnt
+from tnt.accelerate.cpu.products import IntegerProduct
+from tnt.accelerate.int8 import LARGEST_BYTE
 from tnt.deploy.quantized_onnx import quantize
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-PRECISIONS = ("float32", "int8", "ONNX int8")
+PRECISIONS = ("float32", "int8", "int8 as with VNNI", "ONNX int8")
 BATCH = 10
 
 
@@ -39,7 +41,11 @@ def sample(folder: Path, count: int) -> list[Path]:
 
 def runner(model: tnt.TNT, precision: str, folder: Path) -> Callable[[Tensor], Tensor]:
     if precision != "ONNX int8":
-        return tnt.optimize(model, getattr(torch, precision))
+        fast = tnt.optimize(model, torch.float32 if precision == "float32" else torch.int8)
+        for part in fast.modules():
+            if "VNNI" in precision and isinstance(part, IntegerProduct):
+                part.largest = LARGEST_BYTE  # the same integers, so the same sums, on any x86 processor
+        return fast
     if not (folder / "model.onnx").exists():
         tnt.export(model, folder / "model.onnx")
     options = onnxruntime.SessionOptions()

@@ -31,17 +31,20 @@ def laid_out(integers, to):
 @pytest.mark.kernel
 @given(st.integers(0, 300), st.integers(1, 12), st.integers(1, 3), st.booleans())
 @example(50, 64, 1, True)
+@example(2, 700, 1, True)
 def test_sums_are_exact_even_at_the_ends_of_the_range(instruction_set, count, sixteens, wide, extreme):
     torch.manual_seed(0)
     outputs = wide * panels.width()
-    x, weight = (torch.randint(-127, 128, (height, 16 * sixteens)) for height in (count, outputs))
-    if extreme:
-        x, weight = 127 * x.sign(), 127 * weight.sign()
-        x[:1], weight[0], weight[1] = 127, 127, -127
-    integers = panels.Integers(torch.ones(count), torch.ones(outputs), -128 * weight.sum(1, dtype=torch.int32))
     for to in formats():
+        largest = 127 if to == Format.BYTES else int8.largest_input(16 * sixteens)
+        x = torch.randint(-largest, largest + 1, (count, 16 * sixteens))
+        weight = torch.randint(-127, 128, (outputs, 16 * sixteens))
+        if extreme:
+            x, weight = largest * x.sign(), 127 * weight.sign()
+            x[:1], weight[0], weight[1] = largest, 127, -127
+        integers = panels.Integers(torch.ones(count), torch.ones(outputs), -128 * weight.sum(1, dtype=torch.int32))
         got = panels.product(laid_out(x, to), panels.pack(weight.char()), torch.zeros(outputs), integers=integers)
-        close(got.long(), x @ weight.T, 0)
+        close(got, (x @ weight.T).float(), 0)
 
 
 @pytest.mark.kernel
@@ -55,11 +58,11 @@ def test_rounding_matches_float64(instruction_set, count, run, runs, normed):
     size = int8.run_length(len(balance))
     rotation = torch.block_diag(*[int8.hadamard(size, x.device).double()] * (len(balance) // size))
     exact = (F.pad(exact, (0, len(balance) - run * runs)) * balance) @ rotation
-    for to in (Format.INT16, Format.BYTES):
-        got, steps = rows.quantize(x, Norm(run, 1e-5) if normed else None, balance, to)
-        torch.testing.assert_close(steps, exact.abs().amax(1).float() / 127, rtol=1e-4, atol=0)
+    for to, largest in ((Format.INT16, 2047), (Format.BYTES, 127)):
+        got, steps = rows.quantize(x, Norm(run, 1e-5) if normed else None, balance, to, largest)
+        torch.testing.assert_close(steps, exact.abs().amax(1).float() / largest, rtol=1e-4, atol=0)
         got = got.double() - 128 if to == Format.BYTES else laid_out(got, to).double()
-        close(got, exact / steps[:, None], 0.505)
+        close(got, exact / steps[:, None], 0.51)
 
 
 @pytest.mark.parametrize("inputs", [384, 50])
@@ -71,7 +74,8 @@ def test_the_layer_is_close_to_float64(instruction_set, inputs):
         for product in every_product(FoldedLinear(weight, bias, torch.int8, Norm(inputs, 1e-5), True))
     )
     assert (plain - expected).norm() < 0.012 * expected.norm()
-    assert all((got - plain).norm() < 1e-3 * plain.norm() and torch.equal(got, ours[0]) for got in ours)
+    assert all((got - expected).norm() < 0.012 * expected.norm() for got in ours)
+    assert all((got - plain).norm() < 1e-4 * plain.norm() for got in ours[:1])
 
 
 def test_a_few_huge_channels_do_not_drown_the_rest(instruction_set):

@@ -36,7 +36,7 @@ def every_kernel():
         attention.forward(q, k, v),
         attention.backward(q, k, v, q),
         rows.normalize(x, 16, 1e-5, torch.float32),
-        rows.quantize(x, None, bias[:16], panels.Format.INT16),
+        rows.quantize(x, None, bias[:16], panels.Format.INT16, 2047),
         panels.product(x, packed, bias),
     ]
 

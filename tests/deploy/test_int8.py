@@ -47,7 +47,7 @@ def test_outliers_and_the_rest_of_the_batch_do_not_matter(instruction_set):
 
 @pytest.mark.skipif(library.instruction_set in (None, "baseline"), reason="needs the AVX2 or AVX-512 kernels")
 def test_a_pickle_is_small_and_runs_with_and_without_the_kernels(monkeypatch):
-    model, images = tiny(outer_dim=128), torch.randn(2, 3, 16, 16)
+    model, images = tiny(outer_dim=128, depth=8), torch.randn(2, 3, 16, 16)
     sent = pickle.dumps(tnt.optimize(model, torch.int8))
     assert len(sent) < 0.4 * len(pickle.dumps(tnt.optimize(model)))
     called, call = set(), library.call

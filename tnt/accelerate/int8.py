@@ -1,9 +1,11 @@
-"""Products of 8-bit integers, in plain operators: what every back end must agree with. No data is needed.
+"""Products with 8-bit weights, in plain operators: what every back end must agree with. No data is needed.
 
 Trained transformers have a few channels far larger than the rest, which would take up the whole range. So both sides
 of a product are first changed in ways that cancel: each input channel is rescaled, to balance it against its weights,
 and then runs of channels are mixed by a Hadamard matrix, which spreads a large one over its run. Then each token and
 each output's weights are rounded with a step of their own.
+
+Tokens get 12 bits, which cost nothing unless a back end multiplies bytes directly. One that does gives them 8.
 """
 
 import math
@@ -14,6 +16,8 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+LARGEST_BYTE = 127
 
 
 class Scales(NamedTuple):
@@ -35,18 +39,24 @@ def round_weight(weight: Tensor) -> tuple[Tensor, Scales]:
     """(out, in) in float32 -> int8, with the inputs padded to a multiple of 16."""
     weight = F.pad(weight, (0, -weight.shape[1] % 16))
     weight, balance = evened_out(weight, run_length(weight.shape[1]))
-    integers, steps = _round_rows(weight)
+    integers, steps = _round_rows(weight, LARGEST_BYTE)
     return integers.nan_to_num().to(torch.int8), Scales(balance, steps)
 
 
 def round_inputs(x: Tensor, balance: Tensor) -> tuple[Tensor, Tensor]:
     """Whole numbers, still in float32, and what 1 is worth in each row."""
-    return _round_rows(_rotate(F.pad(x, (0, len(balance) - x.shape[-1])) * balance, run_length(len(balance))))
+    width = len(balance)
+    return _round_rows(_rotate(F.pad(x, (0, width - x.shape[-1])) * balance, run_length(width)), largest_input(width))
 
 
 def linear(x: Tensor, weight: Tensor, scales: Scales, bias: Tensor) -> Tensor:
     integers, steps = round_inputs(x, scales.balance)
     return F.linear(integers, weight.float()) * scales.steps * steps[..., None] + bias
+
+
+def largest_input(width: int) -> int:
+    """12 bits, or fewer where a sum could pass 32."""
+    return min(2047, (2**31 - 1) // (LARGEST_BYTE * width))
 
 
 def run_length(width: int) -> int:
@@ -64,6 +74,6 @@ def _rotate(x: Tensor, run: int) -> Tensor:
     return (x.unflatten(-1, (x.shape[-1] // run, run)) @ hadamard(run, x.device)).flatten(-2)
 
 
-def _round_rows(x: Tensor) -> tuple[Tensor, Tensor]:
-    steps = x.abs().amax(-1).clamp(min=1e-30) / 127
+def _round_rows(x: Tensor, largest: int) -> tuple[Tensor, Tensor]:
+    steps = x.abs().amax(-1).clamp(min=1e-30) / largest
     return (x / steps[..., None]).round(), steps

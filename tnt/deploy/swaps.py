@@ -1,6 +1,9 @@
 """The modules that `tnt.optimize` swaps into a network. Whatever it does not know stays, and runs as written."""
 
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tnt.accelerate import backends, inner, switch
@@ -21,8 +24,8 @@ def swap_modules(network: TNT, dtype: torch.dtype) -> None:
     class_token_alone = network.config.pool == "token" and not network.config.squeeze_excite
     for index, layer in enumerate(network.blocks):
         assert isinstance(layer, TNTBlock)
-        queries = 1 if class_token_alone and index == len(network.blocks) - 1 else None
-        network.blocks[index] = FusedLayer(layer, FusedOuterBlock(layer.outer, dtype, queries))
+        is_last = index == len(network.blocks) - 1
+        network.blocks[index] = FusedLayer(layer, FusedOuterBlock(layer.outer, dtype, class_token_alone and is_last))
     _swap_the_rest(network)
 
 
@@ -36,7 +39,14 @@ def _swap_the_rest(parent: nn.Module) -> None:
             _swap_the_rest(part)
 
 
-def _fold(
+def _fold(parent: nn.Module, name: str, dtype: torch.dtype, **neighbours: Any) -> Product:
+    """Swaps a linear layer for a product that also does the work of its neighbours."""
+    product = backends.product(_folded(parent, name, dtype, **neighbours))
+    parent.set_submodule(name, product)
+    return product
+
+
+def _folded(
     parent: nn.Module,
     name: str,
     dtype: torch.dtype,
@@ -44,8 +54,8 @@ def _fold(
     gelu: str = "",
     scale: str = "",
     narrow: bool = False,
-) -> Product:
-    """Swaps a linear layer for a product that also does the work of the named neighbours, which become identities."""
+) -> FoldedLinear:
+    """A linear layer with the work of the named neighbours, which become identities."""
     linear = parent.get_submodule(name)
     assert isinstance(linear, nn.Linear)
     weight, unit = linear.weight.detach(), None
@@ -57,9 +67,7 @@ def _fold(
     if isinstance(after := _take(parent, scale), LayerScale):
         weight, bias = weight * after.weight[:, None], bias * after.weight
     has_gelu = _take(parent, gelu) is not None
-    product = backends.product(FoldedLinear(weight, bias, dtype, unit, has_gelu, narrow))
-    parent.set_submodule(name, product)
-    return product
+    return FoldedLinear(weight, bias, dtype, unit, has_gelu, narrow)
 
 
 def _take(parent: nn.Module, name: str) -> nn.Module | None:
@@ -87,22 +95,51 @@ class FusedLayer(nn.Module):
 
 
 class FusedOuterBlock(nn.Module):
-    """Four products, of which two add the residuals. With `queries` it gives only that many tokens from the front."""
+    """Four products, of which two add the residuals. With `class_token_alone` it gives only that token."""
 
-    def __init__(self, plain: OuterBlock, dtype: torch.dtype, queries: int | None) -> None:
+    def __init__(self, plain: OuterBlock, dtype: torch.dtype, class_token_alone: bool) -> None:
         super().__init__()
-        self.qkv = _fold(plain, "attn.qkv", dtype, norm="norm1", narrow=True)
+        qkv = _folded(plain, "attn.qkv", dtype, norm="norm1", narrow=True)
+        self.attention = (ClassTokenAttention if class_token_alone else FusedAttention)(qkv, plain.attn.heads)
         self.proj = _fold(plain, "attn.proj", dtype, scale="scale1")
         self.fc1 = _fold(plain, "mlp.fc1", dtype, norm="norm2", gelu="mlp.act", narrow=True)
         self.fc2 = _fold(plain, "mlp.fc2", dtype, scale="scale2")
         self.excite = None if isinstance(plain.excite, nn.Identity) else plain.excite
-        self.heads, self.queries = plain.attn.heads, queries
 
     def forward(self, x: Tensor) -> Tensor:
-        mixed = backends.choose(x).attention(self.qkv(x), self.heads, self.queries)
-        x = self.proj(mixed, x[:, : self.queries])
+        mixed = self.attention(x)
+        x = self.proj(mixed, x[:, : mixed.shape[1]])
         hidden = self.fc1(x)
         return self.fc2(hidden, x) if self.excite is None else x + self.excite(self.fc2(hidden))
+
+
+class FusedAttention(nn.Module):
+    def __init__(self, qkv: FoldedLinear, heads: int) -> None:
+        super().__init__()
+        self.qkv, self.heads = backends.product(qkv), heads
+
+    def forward(self, x: Tensor) -> Tensor:
+        return backends.choose(x).attention(self.qkv(x), self.heads, None)
+
+
+class ClassTokenAttention(nn.Module):
+    """What the class token gathers, in float32. With one query no token needs a key or a value of its own: the keys'
+    weights go onto the query, and the values' onto the weighted mean of the tokens. The keys' bias cancels in softmax.
+    """
+
+    def __init__(self, qkv: FoldedLinear, heads: int) -> None:
+        super().__init__()
+        assert qkv.norm is not None
+        self.norm, self.heads = qkv.norm, heads
+        self.weight, self.bias = qkv.weight.unflatten(0, (3, -1)), qkv.bias.unflatten(0, (3, -1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.layer_norm(x, (self.norm.width,), eps=self.norm.eps)
+        _, to_keys, to_values = self.weight.unflatten(1, (self.heads, -1))
+        query = F.linear(x[:, 0], self.weight[0], self.bias[0]).unflatten(1, (self.heads, -1))
+        sought = torch.einsum("bhe,hed->bhd", query * query.shape[-1] ** -0.5, to_keys)
+        mean = (sought @ x.mT).softmax(-1) @ x
+        return (torch.einsum("bhd,hed->bhe", mean, to_values).flatten(1) + self.bias[2])[:, None]
 
 
 class FusedInnerBlock(nn.Module):

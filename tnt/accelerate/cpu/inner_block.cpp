@@ -3,6 +3,8 @@
 // A sentence is held as one row of 16 floats per channel: lane w is word w. A linear layer is then
 // a broadcast multiply-add, and LayerNorm and softmax need no work across lanes.
 #include <cmath>
+#include <numeric>
+#include <optional>
 
 #include "functions.h"
 #include "small_product.h"
@@ -218,6 +220,37 @@ struct Block {
   }
 };
 
+// Running sums of the parameters' gradients. A vector has a lane per word, and a matrix has padded rows of c.
+struct Sums {
+  const int c, hidden, stride = padded(c);
+  Buffer memory{size_t(4 * c + 2 * hidden) * stride + size_t(9 * c + hidden) * M};
+  float* unused = memory;
+  const Layers layers{take(c * M, c), take(3 * c * stride, 3 * c), take(c * stride, c),
+                      take(c * M, c), take(hidden * stride, hidden), take(hidden * stride, c)};
+
+  Sums(int c, int hidden) : c(c), hidden(hidden) {}
+  Layer take(int weights, int biases) {
+    float* start = std::exchange(unused, unused + weights + biases * M);
+    return {start, start + weights};
+  }
+  void add(const Sums& other) {
+    for (size_t i = 0; i < memory.vectors.size(); i++) memory.vectors[i] += other.memory.vectors[i];
+  }
+  void write(const Layers& to) const {
+    const auto vector = [](const float* from, float* to, int count) {
+      for (int i = 0; i < count; i++) to[i] = std::accumulate(from + i * M, from + (i + 1) * M, 0.f);
+    };
+    const auto norm = [&](Layer from, Layer to) { vector(from.weight, to.weight, c), vector(from.bias, to.bias, c); };
+    const auto linear = [&](Layer from, Layer to, int rows, bool transposed = false) {
+      for (int r = 0; r < rows; r++)
+        for (int k = 0; k < c; k++) to.weight[transposed ? k * rows + r : r * c + k] = from.weight[r * stride + k];
+      vector(from.bias, to.bias, transposed ? c : rows);
+    };
+    norm(layers.norm1, to.norm1), linear(layers.qkv, to.qkv, 3 * c), linear(layers.proj, to.proj, c);
+    norm(layers.norm2, to.norm2), linear(layers.fc1, to.fc1, hidden), linear(layers.fc2, to.fc2, hidden, true);
+  }
+};
+
 }  // namespace
 
 extern "C" void inner_forward(const Problem* p, float* out) {
@@ -227,13 +260,20 @@ extern "C" void inner_forward(const Problem* p, float* out) {
   });
 }
 
-// Each chunk of sentences adds into its own zeroed `grads`, and the caller sums the chunks in order.
+// Each chunk of sentences has sums of its own, which are then added in order.
 // So the result does not depend on the number of threads.
-extern "C" void inner_backward(const Problem* p, const float* dout, float* dwords, const Layers* grads, int chunks) {
-  parallel_for(chunks, p->threads, [=](int64_t first, int64_t end) {
+extern "C" void inner_backward(const Problem* p, const float* dout, float* dwords, const Layers* grads) {
+  int chunks = 1;
+  while (chunks < 64 && chunks * 128 <= p->sentences) chunks *= 2;
+  std::vector<std::optional<Sums>> sums(chunks);
+  parallel_for(chunks, p->threads, [&](int64_t first, int64_t end) {
     Block block{*p};
-    for (int64_t chunk = first; chunk < end; chunk++)
+    for (int64_t chunk = first; chunk < end; chunk++) {
+      const Layers own = sums[chunk].emplace(p->c, p->hidden).layers;
       for (int64_t s = p->sentences * chunk / chunks; s < p->sentences * (chunk + 1) / chunks; s++)
-        block.backward(s, dout, dwords, grads[chunk]);
+        block.backward(s, dout, dwords, own);
+    }
   });
+  for (int chunk = 1; chunk < chunks; chunk++) sums[0]->add(*sums[chunk]);
+  sums[0]->write(*grads);
 }

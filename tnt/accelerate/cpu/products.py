@@ -6,13 +6,13 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from tnt.accelerate import private
+from tnt.accelerate import int8, private
 from tnt.accelerate.cpu import library, panels, rows
 from tnt.accelerate.cpu.linear import HAS_ONEDNN
 from tnt.accelerate.cpu.panels import Format
 from tnt.accelerate.product import FoldedLinear, Norm, Product
 
-_MOST_INT8_INPUTS = 2**16  # so that a sum fits in 32 bits
+_MOST_INT8_INPUTS = 2**16  # so that a sum of products of bytes fits in 32 bits
 
 
 def fastest(layer: FoldedLinear) -> Product:
@@ -44,18 +44,19 @@ class PanelProduct(CPUProduct):
 
 
 class IntegerProduct(PanelProduct):
-    """Our own product in int8. The integers go in as bytes with VNNI, and as int16 without: the sums are the same."""
+    """Our own product in int8. Tokens go in as bytes with VNNI, and as int16 without. The sums are exact either way."""
 
     def __init__(self, layer: FoldedLinear, to: Format | None = None) -> None:
         layer = layer.rounded()
         super().__init__(layer)
         self.format = _integer_format(library.instruction_set) if to is None else to
+        self.largest = int8.LARGEST_BYTE if self.format == Format.BYTES else int8.largest_input(layer.weight.shape[1])
         self.offsets = -128 * layer.weight.sum(1, dtype=torch.int32)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         layer = self.layer
         assert layer.scales is not None
-        x, steps = rows.quantize(x, layer.norm, layer.scales.balance, self.format)
+        x, steps = rows.quantize(x, layer.norm, layer.scales.balance, self.format, self.largest)
         integers = panels.Integers(steps, layer.scales.steps, self.offsets)
         return panels.product(x, layer.weight, layer.bias, layer.gelu, residual=residual, integers=integers)
 
@@ -91,7 +92,9 @@ def _integer_format(build: str | None) -> Format:
     noise = torch.Generator().manual_seed(0)
     weight, x = torch.randn(2, 128, 176, generator=noise, dtype=torch.float32, device="cpu")
     layer = FoldedLinear(weight, weight.sum(1), torch.int8).rounded()
-    if torch.equal(IntegerProduct(layer, Format.BYTES)(x), IntegerProduct(layer, Format.INT16)(x)):
+    tried, trusted = IntegerProduct(layer, Format.BYTES), IntegerProduct(layer, Format.INT16)
+    trusted.largest = tried.largest
+    if torch.equal(tried(x), trusted(x)):
         return Format.BYTES
     warnings.warn(f"the {build} kernels' VNNI product failed its self-check, so int8 runs without VNNI", stacklevel=2)
     return Format.INT16

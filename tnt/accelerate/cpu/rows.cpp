@@ -88,7 +88,7 @@ void round_row(const float* __restrict row, float factor, int width, Format form
 
 // Mirrors _Rounding in rows.py. int8.py defines these steps in PyTorch.
 struct Rounding {
-  int width, padded_width, run, format;
+  int width, padded_width, run, format, largest;
   int norm_width;  // 0 for no norm
   float eps;
   const float* balance;  // (padded_width)
@@ -104,7 +104,7 @@ extern "C" void normalize(const float* x, void* out, int is_bfloat16, int64_t ro
   });
 }
 
-// Each row becomes integers from -127 to 127, plus 128 for BYTES, and `steps` gets what 1 is worth in it.
+// Each row becomes integers of at most `largest` in size, plus 128 for BYTES, and `steps` gets what 1 is worth in it.
 extern "C" void quantize(const float* x, const Rounding* how, char* out, float* steps, int64_t rows, int threads) {
   const Rounding r = *how;
   const auto rotation = r.run == 128 ? rotate<128> : r.run == 64 ? rotate<64> : r.run == 32 ? rotate<32> : rotate<16>;
@@ -119,7 +119,7 @@ extern "C" void quantize(const float* x, const Rounding* how, char* out, float* 
       } else if (r.width < r.padded_width) {
         row = (float*)std::memcpy(whole, row, r.width * sizeof(float));
       }
-      steps[i] = std::max(rotation(row, r.balance, rotated, r.padded_width), 1e-30f) / 127;  // NaN stays
+      steps[i] = std::max(rotation(row, r.balance, rotated, r.padded_width), 1e-30f) / r.largest;  // NaN stays
       round_row(rotated, 1 / steps[i], r.padded_width, Format(r.format), out + i * row_bytes);
     }
   });

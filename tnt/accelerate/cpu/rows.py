@@ -13,7 +13,7 @@ from tnt.accelerate.product import Norm
 
 class _Rounding(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_int) for name in ("width", "padded_width", "run", "format", "norm_width")),
+        *((name, ctypes.c_int) for name in ("width", "padded_width", "run", "format", "largest", "norm_width")),
         ("eps", ctypes.c_float),
         ("balance", ctypes.c_void_p),
     )
@@ -28,14 +28,15 @@ def normalize(x: Tensor, width: int, eps: float, dtype: torch.dtype) -> Tensor:
     return out
 
 
-def quantize(x: Tensor, norm: Norm | None, balance: Tensor, to: Format) -> tuple[Tensor, Tensor]:
+def quantize(x: Tensor, norm: Norm | None, balance: Tensor, to: Format, largest: int) -> tuple[Tensor, Tensor]:
     """The norm and `int8.round_inputs` in one pass: the integers as `panels.product` takes them, and their steps."""
     width, padded = x.shape[-1], len(balance)
     assert x.is_cpu and x.dtype == balance.dtype == torch.float32 and balance.is_contiguous()
     assert width <= padded and padded % 16 == 0 and (norm is None or width % norm.width == 0)
+    assert 0 < largest < (2**15 if to == Format.INT16 else 2**7)
     out = x.new_empty(*x.shape[:-1], padded, dtype=torch.int16 if to == Format.INT16 else torch.uint8)
     steps = x.new_empty(x.shape[:-1])
-    how = _Rounding(width, padded, run_length(padded), to, *(norm or (0, 0.0)), balance.data_ptr())
+    how = _Rounding(width, padded, run_length(padded), to, largest, *(norm or (0, 0.0)), balance.data_ptr())
     sizes = (ctypes.c_int64(steps.numel()), torch.get_num_threads())
     library.call("quantize", x.contiguous(), ctypes.byref(how), out, steps, *sizes)
     return out, steps

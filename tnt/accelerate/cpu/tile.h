@@ -57,7 +57,7 @@ inline void store_bfloat16(uint16_t* to, Vec value) {  // to the nearest, ties t
 struct Result {
   void* out;  // (rows, width), in float32, or in bfloat16 with `narrow`
   int64_t width;
-  const float *bias, *residual;  // (width) and (rows, width), each added if it is not null
+  const float *bias, *residual;  // (width), and (rows, width) or null
   int gelu, narrow;
   const float *row_steps, *column_steps;  // an integer sum is worth the product of the two
   const float* offsets;                   // (width) of int32, at which sums of BYTES start
@@ -70,22 +70,19 @@ struct Operands {
   int64_t depth;
 };
 
+// With 16 registers there is none to spare, so the compiler must not allot them with the epilogue in view.
+#ifdef __AVX512F__
+#define APART inline __attribute__((always_inline))
+#else
+#define APART __attribute__((noinline))
+#endif
+
+// The sums begin at `start`, which is one row, or at 0 if that is null.
 template <Format FORMAT, int ROWS>
-inline void multiply_tile(const Operands t, const Result& result, int64_t row, int64_t column, int64_t rows_left) {
-  if constexpr (ROWS > 1)
-    if (rows_left < ROWS) return multiply_tile<FORMAT, ROWS - 1>(t, result, row, column, rows_left);
-  constexpr bool INTEGERS = FORMAT == INT16 || FORMAT == BYTES;
-  const float* start = FORMAT == BYTES ? result.offsets : INTEGERS ? nullptr : result.bias;
-  const int64_t width = result.width, corner = row * width + column;
+APART void accumulate(const Operands& t, const float* start, Vec* __restrict out) {
   Vec sums[ROWS * WIDE];
 #pragma GCC unroll 24
-  for (int i = 0; i < ROWS * WIDE; i++) sums[i] = start ? load(start + column + i % WIDE * LANES) : Vec{};
-  if constexpr (LANES < 16)
-    for (int r = 0; r < ROWS; r++) {
-      __builtin_prefetch((float*)result.out + corner + r * width, 1);
-      if (result.residual) __builtin_prefetch(result.residual + corner + r * width);
-    }
-
+  for (int i = 0; i < ROWS * WIDE; i++) sums[i] = start ? load(start + i % WIDE * LANES) : Vec{};
   const auto step = [&](int64_t k) __attribute__((always_inline)) {
 #pragma GCC unroll 24
     for (int i = 0; i < ROWS * WIDE; i++) {
@@ -104,6 +101,24 @@ inline void multiply_tile(const Operands t, const Result& result, int64_t row, i
     __builtin_prefetch(t.upcoming + 2 * k, 0, 2);
     step(k);
   }
+#pragma GCC unroll 24
+  for (int i = 0; i < ROWS * WIDE; i++) out[i] = sums[i];
+}
+
+template <Format FORMAT, int ROWS>
+inline void multiply_tile(const Operands t, const Result& result, int64_t row, int64_t column, int64_t rows_left) {
+  if constexpr (ROWS > 1)
+    if (rows_left < ROWS) return multiply_tile<FORMAT, ROWS - 1>(t, result, row, column, rows_left);
+  constexpr bool INTEGERS = FORMAT == INT16 || FORMAT == BYTES;
+  const int64_t width = result.width, corner = row * width + column;
+  if constexpr (LANES < 16)
+    for (int r = 0; r < ROWS; r++) {
+      __builtin_prefetch((float*)result.out + corner + r * width, 1);
+      if (result.residual) __builtin_prefetch(result.residual + corner + r * width);
+    }
+  Vec sums[ROWS * WIDE];
+  const float* start = FORMAT == BYTES ? result.offsets : result.bias;
+  accumulate<FORMAT, ROWS>(t, FORMAT == INT16 ? nullptr : start + column, sums);
 
   const Result to = result;
   if constexpr (INTEGERS) {
