@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import close, perturb
+from helpers import close, perturb, tiny
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -119,3 +119,16 @@ def test_linear_has_first_and_second_gradients_and_allows_work_in_place(inputs, 
     ours = results(linear.linear, torch.float32)
     for got, expected in zip(ours, results(F.linear, torch.float64), strict=True):
         close(got.double(), expected, 1e-5 * expected.abs().max().item())
+
+
+@pytest.mark.parametrize("qkv_bias", [False, True])
+def test_the_class_token_alone_has_the_values_and_gradients_of_all(qkv_bias):
+    model, images = tiny(qkv_bias=qkv_bias, layer_scale=True), torch.randn(3, 3, 16, 24)
+
+    def results(model, images):
+        out = model(images)
+        return [t.double() for t in (out, *torch.autograd.grad(out.square().sum(), list(model.parameters())))]
+
+    got = results(model, images)
+    with tnt.use_kernel(False):
+        close(got, results(model.double(), images.double()))

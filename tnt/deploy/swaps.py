@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tnt.accelerate import backends, inner, switch
 from tnt.accelerate.backend import WORDS
+from tnt.accelerate.class_token import gathered_by_first
 from tnt.accelerate.product import FoldedLinear, Norm, Product
 from tnt.model.blocks import InnerBlock, OuterBlock, TNTBlock
 from tnt.model.layers import LayerScale, WordsToSentence
@@ -123,23 +124,16 @@ class FusedAttention(nn.Module):
 
 
 class ClassTokenAttention(nn.Module):
-    """What the class token gathers, in float32. With one query no token needs a key or a value of its own: the keys'
-    weights go onto the query, and the values' onto the weighted mean of the tokens. The keys' bias cancels in softmax.
-    """
+    """What the class token alone gathers. It is so little work that it stays in float32."""
 
     def __init__(self, qkv: FoldedLinear, heads: int) -> None:
         super().__init__()
         assert qkv.norm is not None
-        self.norm, self.heads = qkv.norm, heads
-        self.weight, self.bias = qkv.weight.unflatten(0, (3, -1)), qkv.bias.unflatten(0, (3, -1))
+        self.weight, self.bias, self.norm, self.heads = qkv.weight, qkv.bias, qkv.norm, heads
 
     def forward(self, x: Tensor) -> Tensor:
         x = F.layer_norm(x, (self.norm.width,), eps=self.norm.eps)
-        _, to_keys, to_values = self.weight.unflatten(1, (self.heads, -1))
-        query = F.linear(x[:, 0], self.weight[0], self.bias[0]).unflatten(1, (self.heads, -1))
-        sought = torch.einsum("bhe,hed->bhd", query * query.shape[-1] ** -0.5, to_keys)
-        mean = (sought @ x.mT).softmax(-1) @ x
-        return (torch.einsum("bhd,hed->bhe", mean, to_values).flatten(1) + self.bias[2])[:, None]
+        return gathered_by_first(x, self.weight, self.bias, self.heads)
 
 
 class FusedInnerBlock(nn.Module):
