@@ -1,10 +1,10 @@
 """Checking a dataclass's fields with pydantic, in messages that say what was expected."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import fields
 from functools import cache
 from numbers import Integral, Real
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, cast, get_args
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -15,6 +15,7 @@ NonNegative = Annotated[float, Field(ge=0, description="a number from 0")]
 Rate = Annotated[float, Field(ge=0, lt=1, description="at least 0 and below 1")]
 Share = Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")]
 Fraction = Annotated[float, Field(gt=0, le=1, description="above 0 and at most 1")]
+Text = Annotated[str, Field(description="a string")]
 Flag = Annotated[bool, Field(description="True or False")]
 
 
@@ -36,7 +37,7 @@ def checked(kind: type, values: Mapping[str, Any], noun: str) -> dict[str, Any]:
 @cache
 def _rules(kind: type) -> dict[str, tuple[TypeAdapter[Any], str]]:
     """Each field is a Literal, or is annotated last with a description."""
-    return {field.name: _rule(field.type) for field in fields(kind)}
+    return {field.name: _rule(cast(Hashable, field.type)) for field in fields(kind)}
 
 
 @cache

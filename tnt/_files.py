@@ -2,18 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tnt._text import UNSAFE
+
 StrPath = str | os.PathLike[str]
+Document = dict[str, Any]  # parsed JSON, before it is checked
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a hidden name to write to. The file takes the place of `path` if the block succeeds."""
-    partial = path.with_name(f".partial-{path.name}")
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
         with partial.open("rb+") as file:
@@ -27,17 +31,25 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial(folder: Path, names: Iterable[str]) -> None:
+    """Removes what killed writers of these files left. No other writer may be at work."""
+    for name in names:
+        for partial in folder.glob(f".partial*-{name}"):
+            partial.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
-def to_json(value: Any, indent: int | None = None) -> str:
-    """JSON with every script left readable. Only the bytes of a non-UTF-8 file name are escaped."""
-    return json.dumps(value, indent=indent, ensure_ascii=False).encode(errors="backslashreplace").decode()
+def to_json(value: object, indent: int | None = None) -> str:
+    """JSON with every script left readable. Only control codes and the bytes of a non-UTF-8 name are escaped."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return UNSAFE.sub(lambda match: "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}", text)
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> Document:
     try:
         value = json.loads(path.read_bytes())
     except ValueError as error:

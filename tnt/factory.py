@@ -3,6 +3,7 @@
 from typing import Any
 
 from tnt._files import StrPath
+from tnt._text import log
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 from tnt.weights.catalogue import PUBLISHED, REPOSITORIES
@@ -65,4 +66,6 @@ def open_model(model: StrPath, pretrained: bool = False, **overrides: Any) -> TN
     """A preset by its name, or else whatever `tnt.load` takes."""
     if isinstance(model, str) and model in PRESETS:
         return create(model, pretrained, **overrides)
+    if pretrained:
+        log.warning("pretrained has no effect on %s, which brings its own weights", model)
     return load(model, **overrides)

@@ -1,16 +1,21 @@
 import shutil
 import unicodedata
 from collections import Counter
+from dataclasses import asdict
+from types import SimpleNamespace
 
 import pytest
 from helpers import COLOURS, write_classes
 
 import tnt
-from tnt.data.splits import split_folder
+from tnt.data.sources.base import Request
+from tnt.data.splits import both_splits
 
 
 def split(root, seed=0, skip=False):
-    return split_folder(root, None, seed, skip, workers=0)
+    made = both_splits(root, None, [], Request(seed, skip))
+    train, val = ([part[index] for index in range(len(part))] for part in (made.train, made.val))
+    return SimpleNamespace(train=train, val=val, classes=made.record.classes, record=asdict(made.record))
 
 
 def test_clutter_is_ignored_and_everything_else_is_used_or_reported(photos, caplog):

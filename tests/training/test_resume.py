@@ -40,7 +40,7 @@ def test_ctrl_c_in_the_middle_of_an_epoch(whole, tmp_path, monkeypatch):
     step = Trainer._step
 
     def pressed(self, *arguments, **options):
-        if self.progress["step"] == 4:
+        if self.progress.step == 4:
             signal.raise_signal(signal.SIGINT)
         return step(self, *arguments, **options)
 

@@ -76,7 +76,7 @@ def test_a_loaded_model_does_not_depend_on_its_file(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.update(format_version=2), "format version 2"),
+        (lambda d: d.update(format_version=99), "newer release, in format version 99"),
         (lambda d: d["config"].update(depth=10**9), "depth=1000000000"),
         (lambda d: d["config"].update(outer_dim=2**20), "wrong shape"),
         (lambda d: d["config"].update(outer_dim=2**70), "far more"),

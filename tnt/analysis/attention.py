@@ -1,21 +1,25 @@
 """Attention weights, and their rollout from the class token back to the image."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from einops import rearrange
-from torch import Tensor
+from torch import Tensor, nn
 
-from tnt.accelerate.attention import split_heads
+from tnt.accelerate.attention import attention_weights, split_heads
 from tnt.deploy.borrowing import evaluating, on_device_of
+from tnt.deploy.prediction import require_finite
 from tnt.model.backbone import select_layers
 from tnt.model.checks import check_images
 from tnt.model.embeddings import word_map
 from tnt.model.network import TNT
+
+_MOST_WEIGHTS = 2**23  # attention weights in memory at a time, in a rollout
 
 
 @dataclass
@@ -30,53 +34,69 @@ class AttentionMaps:
     fusion_share: dict[int, Tensor] = field(default_factory=dict)
 
 
+class Factors(NamedTuple):
+    """One layer's attention as its queries and keys, (..., heads, tokens, dim), which grow only as the tokens do."""
+
+    q: Tensor
+    k: Tensor
+
+    def weights(self, queries: slice = slice(None)) -> Tensor:
+        return attention_weights(self.q[..., queries, :], self.k)
+
+    def pass_back(self, relevance: Tensor) -> Tensor:
+        """Half stays with each token, through the residual. Half goes where its heads look, on average."""
+        total, step = relevance.clone(), max(1, _MOST_WEIGHTS // max(1, self.k[..., 0].numel()))
+        for queries in (slice(at, at + step) for at in range(0, relevance.shape[-1], step)):
+            looking = rearrange(relevance[..., queries], "... query -> ... 1 query")
+            total += (looking @ self.weights(queries).mean(dim=-3)).squeeze(-2)
+        return total / 2
+
+
+@dataclass
+class Recording:
+    """`AttentionMaps` before the weights are worked out."""
+
+    logits: Tensor
+    grid: tuple[int, int]
+    words: int  # per sentence
+    outer: dict[int, Factors] = field(default_factory=dict)
+    inner: dict[int, Factors] = field(default_factory=dict)
+    fusion_share: dict[int, Tensor] = field(default_factory=dict)
+
+    def outer_rollout(self) -> Tensor:
+        relevance = self._class_token()
+        for layer in reversed(self.outer):
+            relevance = self.outer[layer].pass_back(relevance)
+        return _sum_to_one(relevance[:, 1:].unflatten(1, self.grid))
+
+    def word_rollout(self) -> Tensor:
+        sentences, m = self._class_token(), self.words
+        words = sentences.new_zeros(len(sentences), *self.grid, m)
+        for layer in reversed(self.outer):
+            sentences = self.outer[layer].pass_back(sentences)
+            if layer in self.inner:
+                handed = sentences[:, 1:] * self.fusion_share[layer]
+                sentences[:, 1:] -= handed
+                words = self.inner[layer].pass_back(words + handed.unflatten(1, self.grid)[..., None] / m)
+        words = words + sentences[:, 1:].unflatten(1, self.grid)[..., None] / m  # the first sentence tokens
+        return _sum_to_one(word_map(words[..., None])[:, 0])
+
+    def _class_token(self) -> Tensor:
+        relevance = torch.zeros_like(self.outer[0].q[:, 0, :, 0])
+        relevance[:, 0] = 1
+        return relevance
+
+
 def capture_attention(model: TNT, images: Tensor, layers: int | Sequence[int] | None = None) -> AttentionMaps:
     """The attention of the given layer or layers, or of all, in eval mode. The model is left as it was."""
-    if not isinstance(model, TNT):
-        raise TypeError(f"expected a TNT, got {type(model).__name__}: give the model itself, not a copy or wrapper")
-    chosen = select_layers(layers if layers is None or isinstance(layers, Sequence) else [layers], len(model.blocks))
-    with evaluating(model, own_hooks=True) as model, ExitStack() as hooks:
-        check_images(images, model.config.in_chans)
-        images = on_device_of(model, images)
-        # Hooks turn the fast paths off, which rounds differently. So the logits get a pass of their own.
-        maps = AttentionMaps(model(images), model.config.replace(img_size=tuple(images.shape[2:])).grid)
-
-        def watch(module: Any, record: Callable[[Tensor, Tensor], None]) -> None:
-            hooks.enter_context(module.register_forward_hook(lambda _, inputs, output: record(inputs[0], output)))
-
-        def weights(into: dict[int, Tensor], layer: int, heads: int, _: Tensor, qkv: Tensor) -> None:
-            q, k, _ = split_heads(qkv.float() if qkv.element_size() < 4 else qkv, heads)
-            into[layer] = (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1)
-
-        fused: dict[int, Tensor] = {}
-
-        def keep_fused(layer: int, _: Tensor, output: Tensor) -> None:
-            fused[layer] = output.flatten(1, 2)
-
-        def share(layer: int, sentences: Tensor, _: Tensor) -> None:
-            added = fused.pop(layer)
-            new, old = added.norm(dim=-1), (sentences[:, 1:] - added).norm(dim=-1)
-            maps.fusion_share[layer] = (new / (new + old)).nan_to_num()
-
-        for layer in set(chosen):
-            block: Any = model.blocks[layer]
-            watch(block.outer.attn.qkv, partial(weights, maps.outer, layer, block.outer.attn.heads))
-            if block.inner is not None:
-                watch(block.inner.attn.qkv, partial(weights, maps.inner, layer, block.inner.attn.heads))
-                watch(block.fusion, partial(keep_fused, layer))
-                watch(block.outer, partial(share, layer))
-        model(images)
-    maps.inner = {layer: each.unflatten(0, (len(images), *maps.grid)) for layer, each in maps.inner.items()}
-    return maps
+    found = record(model, images, layers)
+    outer, inner = ({layer: each.weights() for layer, each in part.items()} for part in (found.outer, found.inner))
+    return AttentionMaps(found.logits, found.grid, outer, inner, found.fusion_share)
 
 
 def outer_rollout(model: TNT, images: Tensor) -> Tensor:
     """Plain attention rollout (Abnar and Zuidema, 2020): (batch, rows, columns), summing to 1 per image."""
-    maps = capture_attention(model, images)
-    relevance = _class_token(maps)
-    for layer in reversed(maps.outer):
-        relevance = _pass_back(relevance, maps.outer[layer])
-    return _sum_to_one(relevance[:, 1:].unflatten(1, maps.grid))
+    return record(model, images).outer_rollout()
 
 
 def word_rollout(model: TNT, images: Tensor) -> Tensor:
@@ -85,29 +105,55 @@ def word_rollout(model: TNT, images: Tensor) -> Tensor:
     The result is laid out like the image, (batch, height / word_size, width / word_size). At each fusion
     a sentence hands its words, in equal parts, the share of its relevance that the fusion has in it.
     """
-    maps, m = capture_attention(model, images), model.config.num_words
-    sentences = _class_token(maps)
-    words = sentences.new_zeros(len(images), *maps.grid, m)
-    for layer in reversed(maps.outer):
-        sentences = _pass_back(sentences, maps.outer[layer])
-        if layer in maps.inner:
-            handed = sentences[:, 1:] * maps.fusion_share[layer]
-            sentences[:, 1:] -= handed
-            words = _pass_back(words + handed.unflatten(1, maps.grid)[..., None] / m, maps.inner[layer])
-    words = words + sentences[:, 1:].unflatten(1, maps.grid)[..., None] / m  # the first sentence tokens
-    return _sum_to_one(word_map(words[..., None])[:, 0])
+    return record(model, images).word_rollout()
 
 
-def _class_token(maps: AttentionMaps) -> Tensor:
-    relevance = torch.zeros_like(maps.outer[0][:, 0, 0])
-    relevance[:, 0] = 1
-    return relevance
+def record(model: TNT, images: Tensor, layers: int | Sequence[int] | None = None) -> Recording:
+    require_network(model)
+    chosen = select_layers(layers if layers is None or isinstance(layers, Sequence) else [layers], len(model.blocks))
+    check_images(images, model.config.in_chans)
+    images, thread = on_device_of(model, images), threading.get_ident()
+    grid = model.config.replace(img_size=tuple(images.shape[2:])).grid
+    with evaluating(model, own_hooks=True) as model, ExitStack() as hooks:
+        # Hooks turn the fast paths off, which rounds differently. So the logits get a pass of their own.
+        found = Recording(model(images), grid, model.config.num_words)
+        require_finite(found.logits, images)
+        fused: dict[int, Tensor] = {}
+
+        def watch(module: nn.Module, note: Callable[[Tensor, Tensor], None]) -> None:
+            def hook(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+                if threading.get_ident() == thread:
+                    note(inputs[0], output)
+
+            hooks.enter_context(module.register_forward_hook(hook))
+
+        def factors(into: dict[int, Factors], layer: int, heads: int, _: Tensor, qkv: Tensor) -> None:
+            q, k, _ = split_heads(qkv.float() if qkv.element_size() < 4 else qkv, heads)
+            batch = (len(images), *grid) if into is found.inner else (len(images),)
+            into[layer] = Factors(q.unflatten(0, batch).clone(), k.unflatten(0, batch).clone())
+
+        def keep_fused(layer: int, _: Tensor, output: Tensor) -> None:
+            fused[layer] = output.flatten(1, 2)
+
+        def share(layer: int, sentences: Tensor, _: Tensor) -> None:
+            added = fused.pop(layer)
+            new, old = added.norm(dim=-1), (sentences[:, 1:] - added).norm(dim=-1)
+            found.fusion_share[layer] = (new / (new + old)).nan_to_num()
+
+        for layer in set(chosen):
+            block: Any = model.blocks[layer]
+            watch(block.outer.attn.qkv, partial(factors, found.outer, layer, block.outer.attn.heads))
+            if block.inner is not None:
+                watch(block.inner.attn.qkv, partial(factors, found.inner, layer, block.inner.attn.heads))
+                watch(block.fusion, partial(keep_fused, layer))
+                watch(block.outer, partial(share, layer))
+        model(images)
+    return found
 
 
-def _pass_back(relevance: Tensor, attention: Tensor) -> Tensor:
-    """Half stays with each token, through the residual. Half goes where its heads look, on average."""
-    looked_at = rearrange(relevance, "... query -> ... 1 query") @ attention.mean(dim=-3)
-    return (relevance + looked_at.squeeze(-2)) / 2
+def require_network(model: object) -> None:
+    if not isinstance(model, TNT):
+        raise TypeError(f"expected a TNT, got {type(model).__name__}: give the model itself, not a copy or wrapper")
 
 
 def _sum_to_one(maps: Tensor) -> Tensor:

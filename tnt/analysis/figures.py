@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from tnt.analysis.attention import capture_attention, outer_rollout, word_rollout
-from tnt.analysis.drawing import literal
+from tnt._drawing import literal
+from tnt.analysis.attention import record
 from tnt.data.transforms import preprocess
 from tnt.deploy.borrowing import evaluating, on_device_of
 from tnt.deploy.prediction import predict
@@ -24,7 +24,7 @@ from tnt.model.embeddings import word_map
 from tnt.model.network import TNT
 
 
-def plot_sentence_maps(model: TNT, image: Any, layers: Sequence[int] | None = None, channels: int = 6) -> Figure:
+def plot_sentence_maps(model: TNT, image: object, layers: Sequence[int] | None = None, channels: int = 6) -> Figure:
     """A row per layer: some channels of the sentence map, then a t-SNE of all of them. Needs scikit-learn."""
     try:
         from sklearn.manifold import TSNE
@@ -45,7 +45,7 @@ def plot_sentence_maps(model: TNT, image: Any, layers: Sequence[int] | None = No
     return figure
 
 
-def plot_word_maps(model: TNT, image: Any, layers: Sequence[int] | None = None) -> Figure:
+def plot_word_maps(model: TNT, image: object, layers: Sequence[int] | None = None) -> Figure:
     """The photo, then the word map after each layer, averaged over its channels."""
     view = _View(model, image)
     layers = view.layers(layers, view.require_inner())
@@ -55,7 +55,9 @@ def plot_word_maps(model: TNT, image: Any, layers: Sequence[int] | None = None) 
     return figure
 
 
-def plot_inner_attention(model: TNT, image: Any, pixel: tuple[int, int], layers: Sequence[int] | None = None) -> Figure:
+def plot_inner_attention(
+    model: TNT, image: object, pixel: tuple[int, int], layers: Sequence[int] | None = None
+) -> Figure:
     """Where the word at `pixel`, (y, x) in the preprocessed image, looks within its sentence."""
     view = _View(model, image)
     if not all(0 <= at < size for at, size in zip(pixel, view.images.shape[2:], strict=True)):
@@ -71,7 +73,7 @@ def plot_inner_attention(model: TNT, image: Any, pixel: tuple[int, int], layers:
     return figure
 
 
-def plot_class_attention(model: TNT, image: Any, layers: Sequence[int] | None = None) -> Figure:
+def plot_class_attention(model: TNT, image: object, layers: Sequence[int] | None = None) -> Figure:
     """The class token's attention over the photo in each layer, averaged over the heads."""
     view = _View(model, image)
     layers = view.layers(layers, range(len(model.blocks)))
@@ -82,18 +84,18 @@ def plot_class_attention(model: TNT, image: Any, layers: Sequence[int] | None = 
     return figure
 
 
-def plot_explanation(model: TNT, image: Any) -> Figure:
+def plot_explanation(model: TNT, image: object) -> Figure:
     """One sheet: the prediction and the outer attention, then what the words and inner blocks add."""
     view = _View(model, image)
     figure, grid = _panels(2 if view.inner_layers else 1, 4, 3.0)
     view.show(grid[0, 0], "Input")
     view.prediction(grid[0, 1])
     view.class_attention(grid[0, 2], len(model.blocks) - 1)
-    view.show(grid[0, 3], "Rollout, outer blocks only", outer_rollout(model, view.images)[0])
+    view.show(grid[0, 3], "Rollout, outer blocks only", view.maps.outer_rollout()[0])
     if view.inner_layers:
         first, last = view.inner_layers[0], view.inner_layers[-1]
         view.word_maps(grid[1, :2], [first, last])
-        relevance = word_rollout(model, view.images)[0]
+        relevance = view.maps.word_rollout()[0]
         view.show(grid[1, 3], "Rollout, through the words", relevance)
         side, p, s = model.config.words_per_side, model.config.patch_size, model.config.word_size
         y, x = (at // side * p + at % side * s for at in divmod(int(relevance.argmax()), relevance.shape[1]))
@@ -110,10 +112,10 @@ def _panels(rows: int, columns: int, inches: float = 2.4) -> tuple[Figure, Any]:
 class _View:
     """One photo in one model, and the panels that figures are made of."""
 
-    def __init__(self, model: TNT, image: Any) -> None:
+    def __init__(self, model: TNT, image: object) -> None:
         self.model, self.config = model, model.config
         self.images = on_device_of(model, preprocess(model, image)[None])
-        self.maps = capture_attention(model, self.images)
+        self.maps = record(model, self.images)
         self.inner_layers = list(self.maps.inner)
         mean, std = (torch.tensor(values)[:, None, None] for values in (self.config.mean, self.config.std))
         pixels = (self.images[0].float().cpu() * std + mean).clamp(0, 1)
@@ -155,7 +157,7 @@ class _View:
             axes.text(0, place - 0.25, text, size=10, clip_on=True, **properties)
 
     def class_attention(self, axes: Axes, layer: int) -> None:
-        heat = self.maps.outer[layer][0, :, 0, 1:].mean(0).view(self.maps.grid)
+        heat = self.maps.outer[layer].weights(slice(1))[0, :, 0, 1:].mean(0).view(self.maps.grid)
         self.show(axes, f"Class-token attention, layer {layer}", heat)
 
     def word_maps(self, panels: Sequence[Axes], layers: Sequence[int]) -> None:
@@ -169,7 +171,7 @@ class _View:
         """Zooms in on the sentence that holds `pixel`."""
         p, s, side = self.config.patch_size, self.config.word_size, self.config.words_per_side
         (row, y), (col, x) = (divmod(at, p) for at in pixel)
-        weights = self.maps.inner[layer][0, row, col, :, y // s * side + x // s].mean(0)
+        weights = self.maps.inner[layer].weights()[0, row, col, :, y // s * side + x // s].mean(0)
         self.show(axes, f"The marked word attends, layer {layer}")
         extent = (col * p, (col + 1) * p, (row + 1) * p, row * p)
         heat = word_map(weights.view(1, 1, 1, -1, 1))[0, 0].cpu().numpy()

@@ -2,12 +2,15 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
 import tyro
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from tnt._text import log
+from tnt.cli.common import complain
 from tnt.cli.inspect import explain, export, info
 from tnt.cli.predict import evaluate, predict
 from tnt.cli.train import train
@@ -16,7 +19,6 @@ _COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "info": info,
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    log = logging.getLogger("tnt")
     log.setLevel(logging.INFO)
     handler = logging.StreamHandler()  # tqdm only redirects a handler that is there; it adds none
     log.addHandler(handler)
@@ -37,12 +39,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (ValueError, OSError, ImportError, FloatingPointError) as error:
-        # A loader process's error arrives below a copy of its traceback.
-        message = str(error).strip()
-        message = message.splitlines()[-1] if "Traceback" in message else " ".join(message.splitlines())
-        print(f"tnt: error: {message}", file=sys.stderr)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        complain(_one_line(error))
         return 1
     finally:
         log.removeHandler(handler)
     return status or 0
+
+
+def _one_line(error: Exception) -> str:
+    # A loader process's error arrives below a copy of its traceback.
+    lines = str(error).strip().split("\n")
+    message = lines[-1] if "Traceback" in str(error) else " ".join(lines)
+    if isinstance(error, ValueError | OSError | ImportError | FloatingPointError):
+        return message
+    if isinstance(error, MemoryError) or re.search("can't allocate memory|out of memory", message):
+        return "there is not enough memory: lower --img-size or --batch-size"
+    return f"{type(error).__name__}: {message} (python -X dev -m tnt ... shows where)"

@@ -1,12 +1,24 @@
 """What several commands share."""
 
-import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tnt._text import log, printable
 
 if TYPE_CHECKING:
+    from tnt.deploy.optimized import OptimizedTNT
     from tnt.model.network import TNT
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def complain(problem: object) -> None:
+    print(f"tnt: error: {printable(problem)}", file=sys.stderr)
 
 
 def open_for_use(name: str) -> "TNT":
@@ -16,12 +28,12 @@ def open_for_use(name: str) -> "TNT":
 
     published = (name, "released") in REPOSITORIES
     if name in PRESETS and not published:
-        logging.getLogger("tnt").warning("%s has no published weights: this model is untrained", name)
+        log.warning("%s has no published weights: this model is untrained", name)
     return open_model(name, published).eval()
 
 
 @contextmanager
-def optimized(name: str, device: str | None, precision: str, no_kernel: bool) -> Iterator[Any]:
+def optimized(name: str, device: str | None, precision: str, no_kernel: bool) -> Iterator["OptimizedTNT"]:
     """MODEL as `tnt.optimize` makes it, with the kernel on or off until the block ends."""
     import torch
 

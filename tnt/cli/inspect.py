@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tnt._files import to_json
 from tnt._text import listing
-from tnt.cli.common import open_for_use
+from tnt.cli.common import open_for_use, say
 
 
 def info(model: str, /, json: bool = False, no_kernel: bool = False) -> None:
@@ -30,7 +30,7 @@ def info(model: str, /, json: bool = False, no_kernel: bool = False) -> None:
         return
     config["class_names"] = listing(config["class_names"] or [None])
     for name, value in config.items():
-        print(f"{name:<21}{value}")
+        say(f"{name:<21}{value}")
     print(f"\n{'':<10}{'parameters':>14}{'multiply-adds':>18}")
     for part, count in facts["parameters"].items():
         print(f"{part:<10}{count:>14,}{facts['multiply_adds'][part]:>18,}")
@@ -50,13 +50,13 @@ def explain(model: str, image: Path, /, out: Path) -> None:
         raise ValueError(f"{out}: the name must end in .png, .jpg, .svg or .pdf")
     if out.exists() and out.samefile(image):
         raise ValueError(f"{out} is the photo itself: choose another name")
+    from tnt._drawing import save_figure
     from tnt.analysis import plot_explanation
-    from tnt.analysis.drawing import save_figure
 
     figure = plot_explanation(open_for_use(model), image)
     out.parent.mkdir(parents=True, exist_ok=True)
     save_figure(figure, out)
-    print(f"wrote {out}")
+    say(f"wrote {out}")
 
 
 def export(model: str, /, out: Path) -> None:
@@ -69,4 +69,4 @@ def export(model: str, /, out: Path) -> None:
     import tnt
 
     difference = tnt.export(open_for_use(model), out)
-    print(f"wrote {out}; its logits are within {difference:.1e} of the model's")
+    say(f"wrote {out}; its logits are within {difference:.1e} of the model's")

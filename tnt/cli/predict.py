@@ -1,13 +1,12 @@
 """`tnt eval` and `tnt predict`."""
 
-import logging
 import os
-import sys
 from pathlib import Path
 
 from tnt._files import to_json
-from tnt._text import listing
-from tnt.cli.common import optimized
+from tnt._text import listing, log
+from tnt.cli.common import complain, optimized, say
+from tnt.tasks import task_of
 from tnt.training.settings import Precision
 
 
@@ -46,11 +45,8 @@ def evaluate(
         )
     if json:
         print(to_json(scores))
-        return
-    print(f"{scores['count']} images: top-1 {scores['top1']:.2%}, ", end="")
-    print(f"top-{scores['k']} {scores['topk']:.2%}, loss {scores['loss']:.4f}")
-    for name, each in scores["per_class"].items():
-        print(f"{each['top1']:8.2%} of {each['count']:<6} {name}")
+    else:
+        say(*task_of(fast.config).describe_scores(scores))
 
 
 def predict(
@@ -89,17 +85,18 @@ def predict(
         files += found
         if not found:
             faults += 1
-            print(f"tnt: error: {path} holds no images", file=sys.stderr)
+            complain(f"{path} holds no images")
     if others:
-        logging.getLogger("tnt").warning("left out non-images: %s", listing(others))
+        log.warning("left out non-images: %s", listing(others))
 
     with optimized(model, device, precision, no_kernel) as fast:
+        task = task_of(fast.config)
         for path, result in predict_files(fast, files, top_k, batch_size):
             if isinstance(result, ValueError):
                 faults += 1
-                print(f"tnt: error: {result}", file=sys.stderr)
+                complain(result)
             elif json:
-                print(to_json({"path": path, "predictions": [each._asdict() for each in result]}))
+                print(to_json({"path": path, **task.prediction_json(result)}))
             else:
-                print(f"{path}: " + ", ".join(f"{label} {probability:.1%}" for label, probability in result))
+                say(f"{path}: {task.describe_prediction(result)}")
     return 1 if faults else 0

@@ -1,6 +1,5 @@
 """A folder with one subfolder per class."""
 
-import logging
 import os
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +10,12 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 from tnt._files import StrPath
-from tnt._text import listing
-from tnt.data.images import is_image, read_image
+from tnt._text import listing, log
+from tnt.data.images import is_image, read_image, regular
 
 Sample = tuple[str, int]  # a path and its class's index
 
 _CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin"}
-_log = logging.getLogger("tnt")
 
 
 class ImageFolder(Dataset[tuple[Any, int]]):
@@ -44,7 +42,7 @@ class ImageFolder(Dataset[tuple[Any, int]]):
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         path, label = self.samples[index]
-        image = read_image(path)
+        image = read_image(regular(path))
         return self.transform(image) if self.transform else image, label
 
 
@@ -56,7 +54,7 @@ def scan(
     by_name: dict[str, list[str]] = {}
     others: list[str] = []
     for folder in folders:
-        by_name.setdefault(nfc(folder.name), []).extend(find_images(folder, others))
+        by_name.setdefault(nfc(folder.name), []).extend(find_images(folder, others, (os.path.realpath(root),)))
     loose = loose_images(root)
     empty = [name for name, paths in by_name.items() if not paths]
     if len(empty) == len(by_name):
@@ -66,9 +64,10 @@ def scan(
         (loose, "images in no class folder"),
         (empty, "empty classes"),
         (others, "non-images"),
+        (broken_links(root), "links that lead nowhere"),
     ):
         if left_out:
-            _log.warning("%s: left out %s: %s", root, what, listing(left_out))
+            log.warning("%s: left out %s: %s", root, what, listing(left_out))
 
     found_names = sorted(name for name, paths in by_name.items() if paths)
     classes = found_names if classes is None else list(classes)
@@ -91,24 +90,29 @@ def find_images(folder: StrPath, others: list[str], _above: tuple[str, ...] = ()
     """The images at any depth, in a fixed order. Other visible files are added to `others`."""
     real = os.path.realpath(folder)
     if any(Path(parent).is_relative_to(real) for parent in _above):
-        return  # a link back to a folder above
+        log.warning("left out %s, a link back to a folder above it", folder)
+        return
     for entry in _visible(folder):
-        if entry.is_dir():
+        if os.path.isdir(entry):
             yield from find_images(entry.path, others, (*_above, real))
-        elif (entry.is_file() or entry.is_symlink()) and is_image(entry.path):
+        elif (os.path.isfile(entry) or not os.path.exists(entry)) and is_image(entry.path):
             yield entry.path
         else:
             others.append(entry.path)
 
 
 def loose_images(folder: Path) -> list[str]:
-    return [entry.path for entry in _visible(folder) if entry.is_file() and is_image(entry.path)]
+    return [entry.path for entry in _visible(folder) if os.path.isfile(entry) and is_image(entry.path)]
+
+
+def broken_links(folder: Path) -> list[str]:
+    return [entry.path for entry in _visible(folder) if not os.path.exists(entry)]
 
 
 def subfolders(root: Path) -> list[Path]:
     if not root.is_dir():
         raise FileNotFoundError(f"{root}: no such folder")
-    return [Path(entry.path) for entry in _visible(root) if entry.is_dir()]
+    return [Path(entry.path) for entry in _visible(root) if os.path.isdir(entry)]
 
 
 def nfc(name: str) -> str:

@@ -4,13 +4,12 @@ import io
 import math
 import os
 import struct
-import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from tnt._files import StrPath
 
@@ -44,7 +43,7 @@ _FORMATS = (
     "ICO",
     "TGA",
 )
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # from the TIFF standard
+_WIDTH, _HEIGHT, _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 256, 257, 258, 262, 0  # from the TIFF standard
 _UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -54,7 +53,10 @@ _UPRIGHT = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_limit_lock = threading.Lock()
+
+
+class Unreadable(ValueError):
+    """A file that gives no image. The message has its name and the cause."""
 
 
 def read_image(source: StrPath | Image.Image, least_side: int | None = None) -> Image.Image:
@@ -62,21 +64,26 @@ def read_image(source: StrPath | Image.Image, least_side: int | None = None) -> 
 
     With `least_side`, a JPEG is decoded at a reduced scale that keeps both sides that long, and a picture
     of more than 64 megapixels is reduced.
-    Raises ValueError, with the file's name and the cause, if it cannot be read.
     """
     if isinstance(source, Image.Image):
         return _to_rgb(source)
     try:
         with _opened(source) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
+            _allocate(image)
             if least_side:
                 image.draft(None, (least_side, least_side))
             picture = _to_rgb(image)
         factor = math.ceil(math.sqrt(picture.width * picture.height / _WORKING_PIXELS)) if least_side else 1
         return picture.reduce(factor) if factor > 1 else picture
     except Exception as error:  # decoders raise all kinds on damaged files
-        raise ValueError(f"cannot read {source}: {_cause(source, error)}") from None
+        raise Unreadable(f"cannot read {source}: {_cause(source, error)}") from None
+
+
+def regular(path: str) -> str:
+    """The path, unless reading it could wait for ever, as for a pipe."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise Unreadable(f"cannot read {path}: it is no regular file")
+    return path
 
 
 def is_image(path: str) -> bool:
@@ -95,17 +102,31 @@ def is_image(path: str) -> bool:
 
 @contextmanager
 def _opened(path: StrPath) -> Iterator[Image.Image]:
+    """`Image.open` without its size limit, which is below ours and belongs to the whole process."""
     Image.init()
-    formats = [name for name in _FORMATS if name in Image.OPEN]
-    # Pillow's size limit is global and below ours. It warns above the limit and raises at twice that.
-    with _limit_lock, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
-        try:
-            # Given a name, Pillow maps raw TIFFs into memory, and scrambles those that are stored turned.
-            with open(path, "rb") as file, Image.open(file, formats=formats) as image:
-                yield image
-        finally:
-            Image.MAX_IMAGE_PIXELS = limit
+    # Given a name, Pillow maps raw TIFFs into memory, and scrambles those that are stored turned.
+    with open(path, "rb") as opened:
+        file = opened if opened.seekable() else io.BytesIO(opened.read())
+        prefix = file.read(16)
+        for factory, accept in (Image.OPEN[name] for name in _FORMATS if name in Image.OPEN):
+            try:
+                if accept and (not (accepted := accept(prefix)) or isinstance(accepted, str)):
+                    continue
+                file.seek(0)
+                image = factory(file, "")
+            except (SyntaxError, IndexError, TypeError, struct.error):  # how a plug-in declines a file
+                continue
+            yield image
+            return
+    raise UnidentifiedImageError
+
+
+def _allocate(image: Image.Image) -> None:
+    """Checks our size limit. Pillow would apply its own to a TIFF that has no memory yet."""
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"it has more than {MAX_PIXELS // 10**6} megapixels")
+    if isinstance(image, TiffImageFile) and image.width * image.height > _WORKING_PIXELS:
+        image.im = Image.new(image.mode, (image.tag_v2[_WIDTH], image.tag_v2[_HEIGHT])).im
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -147,8 +168,6 @@ def _to_8_bits(image: Image.Image, tiff_tags: dict) -> Image.Image:
 
 
 def _cause(path: StrPath, error: Exception) -> str:
-    if isinstance(error, Image.DecompressionBombError):
-        return f"it has more than {MAX_PIXELS // 10**6} megapixels"
     if not isinstance(error, UnidentifiedImageError):
         return getattr(error, "strerror", None) or str(error) or type(error).__name__
     if os.path.getsize(path) == 0:

@@ -1,79 +1,109 @@
-"""Finding or making the training and validation splits, and checking every file in them."""
+"""Making the training and validation splits, with no unreadable file in either and no image in both."""
 
 import hashlib
-import logging
 import os
 import random
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
-from torch.utils.data import DataLoader
-from tqdm import tqdm
+from tnt._text import listing, log
+from tnt.data.checking import check_files
+from tnt.data.folders import match_classes
+from tnt.data.images import Unreadable
+from tnt.data.sources import open_source, open_whole
+from tnt.data.sources.base import Files, Item, Request, Source
 
-from tnt._text import listing
-from tnt.data.folders import Sample, find_images, loose_images, scan, subfolders
-from tnt.data.images import read_image
+_ENTRY = 20  # bytes for each file in a manifest: its digest, then its target
 
-_NAMES = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
-_SUFFIX = "([ _-]?(set|data|images))?"
-_log = logging.getLogger("tnt")
+
+@dataclass
+class Split:
+    """Some of a source's items. None stands for a file that was lost during the run."""
+
+    source: Source
+    indices: Sequence[int | None]
+    relabel: list[int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, position: int) -> Item:
+        index = self.indices[position]
+        if index is None:
+            raise Unreadable("files that were lost or damaged since the run began")
+        image, target = self.source[index]
+        if self.relabel is None:
+            return image, target
+        if not 0 <= int(target) < len(self.relabel):
+            raise ValueError(f"label {target} does not fit the dataset's {len(self.relabel)} classes")
+        return image, self.relabel[int(target)]
+
+
+@dataclass(frozen=True)
+class SplitRecord:
+    """split.json. It is equal for equal data, wherever that is stored."""
+
+    classes: list[str]
+    train_count: int
+    val_count: int
+    fingerprint: str | None = None
+    held_out: list[str] | list[int] | None = None
+    skipped: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Splits:
-    classes: list[str]
-    train: Any  # both are sequences of (image, label)
-    val: Any
-    record: dict[str, Any]  # what split.json holds; equal for equal data, wherever it is stored
+    train: Split
+    val: Split
+    record: SplitRecord
+    manifest: bytes = b""  # an entry for each file, the training split's first
 
 
-def split_folder(root: Path, val_root: Path | None, seed: int, skip_unreadable: bool, workers: int) -> Splits:
-    """The splits under `root`, with no unreadable file in either and no training image in validation."""
-    train_root, found_val, leave_out = _layout(root)
-    val_root = val_root or found_val
-    classes, train = scan(train_root, leave_out=[*leave_out, *([val_root] if val_root else [])])
-    if len(classes) < 2:
-        raise ValueError(f"{train_root} has only one class, {classes[0]!r}: give the folder that holds them all")
-    val = [] if val_root is None else scan(val_root, classes)[1]
-    return split_samples(root, classes, train, val, seed, skip_unreadable, workers)
+def one_split(data: object, names: Sequence[str], named: bool, request: Request) -> tuple[Split, list[str]]:
+    """All of `data` for a model whose outputs are `names`, and the unreadable files that were skipped."""
+    source = open_source(data, request._replace(names=names))
+    indices: Sequence[int] = range(len(source))
+    skipped: list[str] = []
+    if isinstance(source, Files):
+        digests, skipped = check_files(source.paths, request.skip_unreadable, request.workers)
+        if not (indices := [index for index in indices if source.paths[index] in digests]):
+            raise ValueError("none of the images can be read")
+    # A model without names takes a Dataset's labels as they are, if it has every class.
+    own = source.names or []
+    by_name = named or len(own) != len(names) or set(own) == set(names)
+    return Split(source, indices, _relabelling(source, names) if by_name else None), skipped
 
 
-def split_samples(
-    root: Path,
-    classes: list[str],
-    train: list[Sample],
-    val: list[Sample],
-    seed: int,
-    skip_unreadable: bool,
-    workers: int,
-) -> Splits:
-    """Checks the files, and holds some out for validation if `val` is empty."""
-    given, present = bool(val), {label for _, label in train}
-    digests, unreadable = check_files([path for path, _ in train + val], skip_unreadable, workers)
-    train, val = ([sample for sample in split if sample[0] in digests] for split in (train, val))
-    if lost := present - {label for _, label in train}:
-        raise ValueError(f"no readable training image is left for {listing(classes[i] for i in sorted(lost))}")
-    if not given:
-        held = hold_out([label for _, label in train], [digests[path] for path, _ in train], seed)
-        train, val = [s for i, s in enumerate(train) if i not in held], [train[i] for i in sorted(held)]
-    else:
-        val = _without_copies(val, train, digests)
+def both_splits(data: object, val: object, default_names: Sequence[str], request: Request) -> Splits:
+    """Without `val`, and without a validation split in `data`, a share is held out."""
+    source, other = open_whole(data, request, val)
+    names = source.names or list(default_names)
+    if val is not None:
+        other = open_source(val, request._replace(names=names))
+    if isinstance(source, Files) and (other is None or isinstance(other, Files)):
+        return _split_files(source, other, request)
+    if val is data:
+        raise ValueError("val is the training set itself: give other images, or leave val out")
+    everything = range(len(source))
+    if other is not None:
+        given = Split(other, range(len(other)), _relabelling(other, names))
+        return Splits(Split(source, everything), given, SplitRecord(names, len(source), len(other)))
+    held = hold_out(source.strata(), everything, request.seed)
+    kept = [index for index in everything if index not in held]
+    record = SplitRecord(names, len(kept), len(held), held_out=sorted(held))
+    return Splits(Split(source, kept), Split(source, sorted(held)), record)
 
-    fingerprint = hashlib.sha256()
-    for path, label in train + val:
-        fingerprint.update(digests[path] + label.to_bytes(4))
-    record = {
-        "classes": classes,
-        "train_count": len(train),
-        "val_count": len(val),
-        "fingerprint": fingerprint.hexdigest(),
-        "held_out": None if given else [os.path.relpath(path, root) for path, _ in val],
-        "skipped": [os.path.relpath(path, root) for path in unreadable],
-    }
-    return Splits(classes, train, val, record)
+
+def with_lost_files(now: Splits, before: SplitRecord, manifest: bytes) -> Splits:
+    """The earlier splits, if today's files are some of theirs. Otherwise today's."""
+    entries, earlier = _entries(now.manifest), _entries(manifest)
+    if not entries or not set(entries) <= set(earlier) or now.record.classes != before.classes:
+        return now
+    index_of = dict(zip(entries, [*now.train.indices, *now.val.indices], strict=True))
+    indices = [index_of.get(entry) for entry in earlier]
+    train = Split(now.train.source, indices[: before.train_count])
+    return Splits(train, Split(now.val.source, indices[before.train_count :], now.val.relabel), before, manifest)
 
 
 def hold_out(labels: Sequence[int], contents: Sequence[Any], seed: int) -> set[int]:
@@ -92,77 +122,60 @@ def hold_out(labels: Sequence[int], contents: Sequence[Any], seed: int) -> set[i
     return {index for index, content in enumerate(contents) if content in chosen}
 
 
-def check_files(paths: list[str], skip_unreadable: bool, workers: int) -> tuple[dict[str, bytes], list[str]]:
-    """Decodes every file. Returns a digest of each readable one, and the paths of the others."""
-    files: Any = paths
-    loader = DataLoader(files, batch_size=64, num_workers=workers, collate_fn=_inspect)
-    digests, faults = {}, {}
-    with tqdm(desc="checking", total=len(paths), unit="file", leave=False, disable=None) as bar:
-        for results in loader:
-            for path, digest, fault in results:
-                if fault:
-                    faults[path] = fault
-                else:
-                    digests[path] = digest
-            bar.update(len(results))
-    if faults and not skip_unreadable:
-        raise ValueError(
-            f"{'; '.join(list(faults.values())[:50])}. Mend or remove the unreadable files ({len(faults)} in "
-            "all), or pass --skip-unreadable (skip_unreadable=True), which lists and skips them"
-        )
-    for fault in faults.values():
-        _log.warning("skipped: %s", fault)
-    return digests, list(faults)
+def _split_files(source: Files, other: Files | None, request: Request) -> Splits:
+    names, relabel = source.names, other and _relabelling(other, source.names)
+    paths = source.paths + (other.paths if other else [])
+    digests, unreadable = check_files(paths, request.skip_unreadable, request.workers)
+    train = [index for index, path in enumerate(source.paths) if path in digests]
+    if lost := set(source.targets) - {source.targets[index] for index in train}:
+        raise ValueError(f"no readable training image is left for {listing(names[i] for i in sorted(lost))}")
+    _report_conflicts(source, train, digests)
+    if other is None:
+        strata = source.strata()
+        held = hold_out([strata[i] for i in train], [digests[source.paths[i]] for i in train], request.seed)
+        train, val = [index for at, index in enumerate(train) if at not in held], [train[at] for at in sorted(held)]
+    else:
+        val = _without_copies(other, {digests[source.paths[index]] for index in train}, digests)
+
+    def entries(files: Files, indices: list[int], relabel: list[int] | None) -> bytes:
+        labels = (relabel[files.targets[index]] if relabel else files.targets[index] for index in indices)
+        return b"".join(digests[files.paths[i]] + label.to_bytes(4) for i, label in zip(indices, labels, strict=True))
+
+    manifest = entries(source, train, None) + entries(other or source, val, relabel or None)
+    record = SplitRecord(
+        classes=names,
+        train_count=len(train),
+        val_count=len(val),
+        fingerprint=hashlib.sha256(manifest).hexdigest(),
+        held_out=None if other else [os.path.relpath(source.paths[index], source.root) for index in val],
+        skipped=[os.path.relpath(path, source.root) for path in unreadable],
+    )
+    return Splits(Split(source, train), Split(other or source, val, relabel or None), record, manifest)
 
 
-def _inspect(paths: list[str]) -> list[tuple[str, bytes, str]]:
-    results = []
-    for path in paths:
-        try:
-            read_image(path, least_side=1)
-        except ValueError as error:
-            results.append((path, b"", str(error)))
-        else:
-            with open(path, "rb") as file:
-                results.append((path, hashlib.file_digest(file, "sha256").digest()[:16], ""))
-    return results
+def _report_conflicts(source: Files, indices: list[int], digests: dict[str, bytes]) -> None:
+    first: dict[bytes, int] = {}
+    pairs = [(first.setdefault(digests[source.paths[index]], index), index) for index in indices]
+    conflicts = [f"{source.paths[a]} = {source.paths[b]}" for a, b in pairs if source.targets[a] != source.targets[b]]
+    if conflicts:
+        log.warning("copies of one image have different labels: %s", listing(conflicts))
 
 
-def _without_copies(val: list[Sample], train: list[Sample], digests: dict[str, bytes]) -> list[Sample]:
-    trained_on = {digests[path] for path, _ in train}
-    kept = [sample for sample in val if digests[sample[0]] not in trained_on]
+def _without_copies(val: Files, trained_on: set[bytes], digests: dict[str, bytes]) -> list[int]:
+    kept = [index for index, path in enumerate(val.paths) if path in digests and digests[path] not in trained_on]
     if not kept:
         raise ValueError("every validation image is unreadable or a copy of a training image: give others")
-    if copies := [path for path, _ in val if digests[path] in trained_on]:
-        _log.warning("left out of validation, as copies of training images: %s", listing(copies))
+    if copies := [path for path in val.paths if digests.get(path) in trained_on]:
+        log.warning("left out of validation, as copies of training images: %s", listing(copies))
     return kept
 
 
-def _layout(root: Path) -> tuple[Path, Path | None, list[Path]]:
-    """The training folder, the validation folder if there is one, and folders that are no class."""
-    folders = subfolders(root)
-    named = {
-        role: [f for f in folders if re.fullmatch(names + _SUFFIX, f.name.lower())] for role, names in _NAMES.items()
-    }
-    # A split holds class folders. A folder of photos named "train" or "valid" is a class.
-    splits = {role: [f for f in found if subfolders(f)] for role, found in named.items()}
-    for role in ("train", "val"):
-        if len(splits[role]) > 1:
-            raise ValueError(f"{listing(splits[role])} could each be the {role} split: keep one")
-    others = [f for f in folders if not any(f in found for found in named.values()) and any(find_images(f, []))]
-    train, val = (next(iter(splits[role]), None) for role in ("train", "val"))
+def _relabelling(source: Source, names: Sequence[str]) -> list[int] | None:
+    """What makes the source's labels index `names`, if it names its own differently."""
+    if source.names is None or source.names == list(names):
+        return None
+    return match_classes(source.names, names, getattr(source, "root", "the dataset"))
 
-    if train is None:
-        if named["train"] and not others and (named["val"] or named["test"]):
-            return named["train"][0], None, []  # splits without class folders, which `scan` will say
-        if named["test"]:
-            _log.warning("%s is never trained or validated on; rename it if it is a class", listing(named["test"]))
-        return root, val, named["test"]
-    if others and not (val or named["test"]):
-        raise ValueError(
-            f"{train} could be the training split, or a class beside {listing(f.name for f in others)}: "
-            "give that folder itself as the data, or rename it"
-        )
-    if unused := others + [f for f in named["val"] if f != val] + [*map(Path, loose_images(root))]:
-        _log.warning("left out, as in no split with class folders: %s", listing(unused))
-    return train, val, []
+
+def _entries(manifest: bytes) -> list[bytes]:
+    return [manifest[at : at + _ENTRY] for at in range(0, len(manifest), _ENTRY)]

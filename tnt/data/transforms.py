@@ -14,7 +14,7 @@ from tnt.data.images import read_image
 from tnt.model.config import TNTConfig
 
 
-def preprocess(model: Any, image: Any) -> Tensor:
+def preprocess(model: Any, image: object) -> Tensor:
     """One photo as `model` expects it: resized, cropped and normalised, (in_chans, height, width).
 
     `model` may also be a `TNTConfig`. `image` is a path, a PIL image, a uint8 array (height, width,
@@ -24,7 +24,7 @@ def preprocess(model: Any, image: Any) -> Tensor:
     return prepare(image, model if isinstance(model, TNTConfig) else model.config)
 
 
-def prepare(image: Any, config: TNTConfig, augment: Callable[[Image.Image], Image.Image] | None = None) -> Tensor:
+def prepare(image: object, config: TNTConfig, augment: Callable[[Image.Image], Image.Image] | None = None) -> Tensor:
     """`preprocess`, with `augment` in place of the resize and centre crop if it is given."""
     if isinstance(image, Tensor) and image.is_floating_point():
         if image.ndim != 3 or len(image) != config.in_chans:
@@ -34,7 +34,7 @@ def prepare(image: Any, config: TNTConfig, augment: Callable[[Image.Image], Imag
     return normalize(augment(picture) if augment else frame(picture, config), config)
 
 
-def to_picture(image: Any, config: TNTConfig) -> Image.Image:
+def to_picture(image: object, config: TNTConfig) -> Image.Image:
     require_photo_channels(config)
     if isinstance(image, Tensor | np.ndarray):
         if image.dtype not in (torch.uint8, np.dtype("uint8")):

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from tnt._files import StrPath, atomic
+from tnt._threads import taking_turns
+from tnt.deploy.prediction import require_described, require_finite
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 
@@ -39,11 +41,15 @@ def export(model: TNT, path: StrPath) -> float:
     config = model.config
     images = torch.randn(6, config.in_chans, *config.input_size, generator=torch.Generator().manual_seed(0))
     traced, *others = images.split([2, 1, 3])
+    expected = torch.cat([model(batch) for batch in others])
+    require_described(expected, config)
+    require_finite(expected, images)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(path) as partial, warnings.catch_warnings(action="ignore"):  # the exporters' own deprecations
+    # The exporters keep global state, and warn of their own deprecations.
+    with taking_turns("warnings"), warnings.catch_warnings(action="ignore"), atomic(path) as partial:
         run = write(model, traced.clone(), partial, _metadata(config))
-        expected, got = (torch.cat([each(batch) for batch in others]) for each in (model, run))
+        got = torch.cat([run(batch) for batch in others])
         difference = (got - expected).abs().max().item()
         if not difference <= 1e-4 * max(1.0, expected.abs().max().item()):
             raise ValueError(f"the export's logits differ from the model's by {difference:.3g}: {path} was not written")

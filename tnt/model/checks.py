@@ -30,6 +30,8 @@ def check_config(config: "TNTConfig") -> None:
     inner_ratio = config.inner_mlp_ratio or config.mlp_ratio
     if min(config.outer_dim * config.mlp_ratio, config.inner_dim * inner_ratio) < 1:
         raise ValueError(f"mlp_ratio={min(config.mlp_ratio, inner_ratio)} leaves an MLP empty: raise it")
+    if config.input_size[0] * config.input_size[1] > 2**28:
+        raise ValueError(f"img_size={config.img_size} is more than any memory holds: give the side in pixels")
     if config.squeeze_excite and config.outer_dim < 4:
         raise ValueError(f"squeeze_excite needs outer_dim of at least 4, got {config.outer_dim}")
     for name in ("mean", "std"):

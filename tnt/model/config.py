@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from tnt._fields import Count, Flag, Fraction, Positive, Rate, Whole, checked
+from tnt._fields import Count, Flag, Fraction, Positive, Rate, Text, Whole, checked
 from tnt.model.checks import check_config
 
 Design = Literal["paper", "released", "legacy"]
@@ -59,7 +59,8 @@ class TNTConfig:
     attn_drop_rate: Rate = 0.0
     drop_path_rate: Rate = 0.0  # at the last layer; it grows linearly from 0
 
-    # How a photo becomes an input, and what the logits mean. The network reads none of these.
+    # How a photo becomes an input, and what the outputs mean. The network reads none of these.
+    task: Text = "classify"  # a file in tasks/
     mean: Numbers = (0.5,)  # one value, or one per channel
     std: Positives = (0.5,)
     crop_fraction: Fraction = 0.9

@@ -12,6 +12,7 @@ from tnt.model.blocks import TNTBlock
 from tnt.model.config import TNTConfig
 from tnt.model.embeddings import SentenceEmbedding, WordEmbedding
 from tnt.model.layers import Linear
+from tnt.model.origin import PARTS, record_untrained, untrained_parts
 
 
 @stock
@@ -33,6 +34,7 @@ class TNT(Backbone):
         self.blocks = nn.ModuleList(TNTBlock(config, layer) for layer in range(config.depth))
         self.norm = nn.LayerNorm(config.outer_dim, eps=config.norm_eps)
         self.head = new_head(config)
+        record_untrained(self, PARTS)
 
     @class_token_where_possible
     def forward(self, images: Tensor) -> Tensor:
@@ -65,6 +67,8 @@ class TNT(Backbone):
         """Puts a new, untrained head in place and forgets the class names. 0 removes the head."""
         self.config = self.config.replace(num_classes=num_classes, class_names=None)
         self.head = new_head(self.config).to(self.sentence_embedding.class_token).train(self.training)
+        if not self.sentence_embedding.class_token.is_meta:
+            record_untrained(self, {*untrained_parts(self), "head"})
 
 
 def new_head(config: TNTConfig) -> nn.Module:

@@ -1,46 +1,42 @@
 """`tnt.train`: from data and a model to a finished run."""
 
-import logging
 import os
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
 
 from tnt._files import StrPath
-from tnt.data.datasets import split_dataset
-from tnt.data.splits import Splits, split_folder
-from tnt.factory import open_model
+from tnt._text import log
+from tnt.data.sources import kind_of
+from tnt.data.sources.base import Request
+from tnt.data.splits import Splits, both_splits
 from tnt.model.network import TNT
-from tnt.training import run
+from tnt.model.origin import untrained_parts
+from tnt.tasks import kind_named
+from tnt.training import resuming, run
+from tnt.training.batches import seeded
 from tnt.training.loop import Trainer
-from tnt.training.settings import ADJUSTABLE, Settings, resolve, validate
+from tnt.training.records import Checkpoint, Description, Start
+from tnt.training.settings import Chosen, resolve, validate
+from tnt.training.start import name_start, open_start, prepare
 from tnt.training.world import World, default_precision, default_workers, joined
-from tnt.weights import native, vit
-from tnt.weights.adapt import build
 from tnt.weights.loading import load
-from tnt.weights.stock import require_stock
-
-_log = logging.getLogger("tnt")
 
 
 def train(
-    data: Any,
+    data: object,
     out: StrPath,
     *,
     model: TNT | StrPath | None = None,
     pretrained: bool = False,
     from_vit: StrPath | None = None,
     img_size: int | tuple[int, int] | None = None,
-    val: Any = None,
+    val: object = None,
     resume: bool = False,
     overwrite: bool = False,
     device: str | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> TNT:
     """Trains a classifier, writes the run to the folder `out`, and returns its best model.
 
@@ -58,163 +54,87 @@ def train(
         device: The default is CUDA, MPS or the CPU, whichever there is.
         settings: `recipe`, `epochs`, `batch_size`, `lr`, `seed` and the others in docs/training.md.
     """
-    chosen = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items() if v is not None}
-    validate(chosen)
+    chosen, start = validate(settings), name_start(model, from_vit, pretrained, img_size)
     folder = Path(out).expanduser()
-    start = {"model": _name(model), "from_vit": _name(from_vit), "pretrained": pretrained or None, "img_size": img_size}
-
-    with joined(device) as world, ExitStack() as stack:
+    with joined(device) as world, ExitStack() as held:
         checkpoint = world.on_main(lambda: run.open_run(folder, resume, overwrite))
-        machine = {"workers": default_workers(world.device), "precision": default_precision(world.device)}
         if checkpoint:
-            chosen = _resumed_settings(checkpoint, chosen, start, world)
-            start = checkpoint["description"]["start"]
-        elif resume and world.is_main:
-            _log.warning("%s holds no checkpoint yet, so the run starts from the beginning", folder)
-        chosen = {**machine, "seed": 0, **chosen}
-
-        torch.manual_seed(chosen["seed"])
-        source = _source_model(model, from_vit, pretrained, img_size, checkpoint)
-        splits = _splits(data, val, folder, source, chosen, world)
-        trained = _is_trained(source)
-        if source.config.drop_path_rate or chosen.get("freeze_backbone"):
-            chosen.setdefault("drop_path_rate", 0.0 if chosen.get("freeze_backbone") else source.config.drop_path_rate)
-        resolved = resolve(chosen, len(splits.train), source.config.outer_dim, trained, world.size)
-        if checkpoint:
-            _require_same_data(checkpoint["split"], splits.record)
-            network, new = source, checkpoint["description"]["new"]
-            frozen = checkpoint["description"]["frozen"]
+            trainer = _resumed(checkpoint, data, val, folder, model, start, chosen, world)
         else:
-            network, new, frozen = _fit_to_data(source, splits.classes, img_size, resolved, trained)
-        for name in frozen:
-            network.get_parameter(name).requires_grad_(False)
-
-        trainer = Trainer(network, new, splits, resolved, world, folder)
-        description = {"start": start, "settings": asdict(resolved), "new": new, "frozen": frozen}
-        description |= {"device": world.device.type, "processes": world.size}
-        trainer.header = {
-            "description": description,
-            "config": native.describe(network.config),
-            "split": splits.record,
-        }
-        if checkpoint:
-            trainer.restore(checkpoint)
-
-        def claim_folder() -> None:
-            stack.enter_context(run.locked(folder))
-            if not checkpoint:
-                run.open_run(folder, False, overwrite)  # checking the data may have taken long
-                run.clear(folder)
-                trainer.checkpoint()
-            run.write_description(folder, description, splits.record)
-            sizes = (len(splits.train), len(splits.val), len(splits.classes))
-            rate = resolved.new_lr if resolved.freeze_backbone else resolved.lr
-            plan = (resolved.recipe, resolved.epochs, resolved.batch_size, rate, world.device)
-            _log.info("%d training and %d validation images of %d classes", *sizes)
-            _log.info("recipe %s: %d epochs, batches of %d, rate %.2g, on %s", *plan)
-
-        world.on_main(claim_folder)
+            if resume and world.is_main:
+                log.warning("%s holds no checkpoint yet, so the run starts from the beginning", folder)
+            with seeded(chosen.get("seed", 0)):
+                trainer = _new(open_start(model, from_vit, start), data, val, folder, start, chosen, world)
+        world.on_main(lambda: _claim(folder, held, is_new=checkpoint is None, overwrite=overwrite))
         trainer.fit()
-        if world.is_main:
-            best = trainer.progress["best"]
-            summary = (best["weights"], best["epoch"], 100 * best["top1"], folder)
-            _log.info("kept the %s weights of epoch %d, validation top-1 %.2f%%, in %s", *summary)
         return world.on_main(lambda: load(folder))
 
 
-def _name(model: TNT | StrPath | None) -> str | None:
-    return os.path.normpath(model) if isinstance(model, str | os.PathLike) else None
-
-
-def _source_model(model: Any, from_vit: Any, pretrained: bool, img_size: Any, checkpoint: dict[str, Any] | None) -> TNT:
-    if checkpoint:
-        return build(checkpoint["model"], native.parse(checkpoint["config"], "the checkpoint"))
-    overrides = {} if img_size is None else {"img_size": img_size}
-    if from_vit is not None:
-        if model is not None:
-            raise ValueError("model and from_vit both name a model to start from: give one")
-        if img_size is not None:  # transformers does not antialias, which harms DINOv2 at small sizes
-            overrides["antialias_positions"] = True
-        return vit.from_vit(from_vit, **overrides)
-    if model is None or _name(model):
-        return open_model(model or ("tnt_s" if pretrained else "tnt_nano"), pretrained, **overrides)
-    if pretrained:
-        raise ValueError("pretrained=True goes with a preset's name, not with a model that is already built")
-    require_stock(model)
-    return model
-
-
-def _splits(data: Any, val: Any, out: Path, model: TNT, chosen: dict[str, Any], world: World) -> Splits:
-    if val is not None and bool(_name(data)) != bool(_name(val)):
-        raise TypeError("data and val must both be folders or both be Datasets")
-    options = (chosen["seed"], chosen.get("skip_unreadable", False), chosen["workers"])
-    if not _name(data):
-        return split_dataset(data, val, model.config.labels, *options)
-    root, val_root = Path(data).expanduser(), val and Path(val).expanduser()
-    if out.resolve().is_relative_to(root.resolve()):
-        raise ValueError(f"{out} is inside {root}, where it would be read as data: put the run elsewhere")
-    return world.on_main(lambda: split_folder(root, val_root, *options))
-
-
-def _is_trained(model: TNT) -> bool:
-    """Norms start at exactly one, and any training moves them."""
-    return any(bool((part.weight != 1).any()) for part in model.modules() if isinstance(part, nn.LayerNorm))
-
-
-def _fit_to_data(
-    source: TNT, classes: list[str], img_size: Any, settings: Settings, trained: bool
-) -> tuple[TNT, list[str], list[str]]:
-    """A copy with a head for these classes, the names of its new parameters, and of its frozen ones."""
-    if len(classes) < 2:
-        raise ValueError("training needs two classes or more: give the dataset a `classes` list")
-    if settings.freeze_backbone and not trained:
-        raise ValueError("freeze_backbone would freeze random weights: start from a trained model")
-    config, state = native.config_and_state(source)
-    wanted = config.replace(
-        class_names=classes, img_size=img_size or config.img_size, drop_path_rate=settings.drop_path_rate
+def _new(source: TNT, data: object, val: object, folder: Path, start: Start, chosen: Chosen, world: World) -> Trainer:
+    chosen = {**_defaults_of(world, data, val), **_defaults_of_model(source, chosen), **chosen}
+    splits = _splits(data, val, folder, source, chosen, world)
+    if splits.manifest:  # a seed's new head stays the one that published results were measured with
+        torch.empty((), dtype=torch.int64).random_()
+    trained = "outer" not in untrained_parts(source)
+    settings = resolve(chosen, len(splits.train), source.config.outer_dim, trained, world.size)
+    config = source.config.replace(
+        img_size=start.img_size or source.config.img_size, drop_path_rate=settings.drop_path_rate
     )
-    keeps_head = list(config.labels) == classes
-    if not keeps_head:
-        config, state = (
-            config.replace(num_classes=0),
-            {k: v for k, v in state.items() if not k.startswith("head.")},
-        )
-    network = build(state, config, wanted).float()
-    if trained and not keeps_head:  # a short run would not outgrow a random head's noise
-        nn.init.zeros_(network.get_parameter("head.weight"))
-    head = ["head.weight", "head.bias"]
-    frozen = [
-        name
-        for name, parameter in source.named_parameters()
-        if name not in head and (settings.freeze_backbone or not parameter.requires_grad)
-    ]
-    untrained_head = not network.get_parameter("head.bias").any()  # it starts at zero
-    new = vit.fast_learners(source) + (head if settings.freeze_backbone or untrained_head else [])
-    return network, new, frozen
+    prepared = prepare(source, kind_named(config.task).configure(config, splits), settings)
+    description = Description(start, settings, prepared.new, prepared.frozen, world.device.type, world.size)
+    return Trainer(prepared, description, splits, world, folder)
 
 
-def _resumed_settings(
-    checkpoint: dict[str, Any], chosen: dict[str, Any], start: dict[str, Any], world: World
-) -> dict[str, Any]:
-    description = checkpoint["description"]
-    recorded = {**description["start"], **description["settings"]}
-    recorded["model"] = recorded["model"] or start["model"]
-    asked = {name: value for name, value in {**start, **chosen}.items() if value is not None}
-    if "batch_size" in asked:
-        asked["batch_size"] = min(asked["batch_size"], checkpoint["split"]["train_count"])
-    if changed := [name for name in asked if name not in ADJUSTABLE and asked[name] != recorded[name]]:
-        changes = ", ".join(f"{name}={recorded[name]!r}, not {asked[name]!r}" for name in changed)
-        raise ValueError(f"the run was started with {changes}: resume without that, or start a new run")
-    settings = dict(description["settings"])
-    if (description["device"], description["processes"]) != (world.device.type, world.size):
-        for name in ("workers", "precision", "accumulate"):
-            del settings[name]
-    return {**settings, **chosen}
+def _resumed(
+    checkpoint: Checkpoint,
+    data: object,
+    val: object,
+    folder: Path,
+    model: TNT | StrPath | None,
+    start: Start,
+    chosen: Chosen,
+    world: World,
+) -> Trainer:
+    chosen = {**_defaults_of(world, data, val), **resuming.recorded_settings(checkpoint, chosen, start, world)}
+    prepared = resuming.recorded_model(checkpoint)
+    config = prepared.network.config
+    resuming.require_same_model(checkpoint, config, model)
+    splits = _splits(data, val, folder, prepared.network, chosen, world)
+    splits = resuming.same_data(checkpoint, splits, chosen["skip_unreadable"])
+    settings = resolve(chosen, len(splits.train), config.outer_dim, True, world.size)
+    start = checkpoint.description.start
+    description = Description(start, settings, prepared.new, prepared.frozen, world.device.type, world.size)
+    trainer = Trainer(prepared, description, splits, world, folder)
+    trainer.restore(checkpoint)
+    return trainer
 
 
-def _require_same_data(before: dict[str, Any], now: dict[str, Any]) -> None:
-    if changed := [
-        key for key in ("classes", "train_count", "val_count", "fingerprint") if before.get(key) != now.get(key)
-    ]:
-        what = "its files differ" if changed[0] == "fingerprint" else f"{changed[0]} differs"
-        raise ValueError(f"the data has changed since the run began ({what}): restore it, or start a new run")
+def _defaults_of(world: World, data: object, val: object) -> Chosen:
+    user_code = any(kind_of(each).runs_user_code for each in (data, val) if each is not None)
+    return {"workers": default_workers(world.device, user_code), "precision": default_precision(world.device)}
+
+
+def _defaults_of_model(source: TNT, chosen: Chosen) -> Chosen:
+    defaults: Chosen = {"grad_checkpointing": bool(source.grad_checkpointing)}
+    if chosen.get("freeze_backbone") or source.config.drop_path_rate:
+        defaults["drop_path_rate"] = 0.0 if chosen.get("freeze_backbone") else source.config.drop_path_rate
+    return defaults
+
+
+def _splits(data: object, val: object, out: Path, model: TNT, chosen: Chosen, world: World) -> Splits:
+    paths = [Path(each).expanduser() for each in (data, val) if isinstance(each, str | os.PathLike)]
+    if inside := [path for path in paths if out.resolve().is_relative_to(path.resolve())]:
+        raise ValueError(f"{out} is inside {inside[0]}, where it would be read as data: put the run elsewhere")
+    request = Request(chosen.get("seed", 0), chosen.get("skip_unreadable", False), chosen["workers"])
+
+    def read() -> Splits:
+        return both_splits(data, val, model.config.labels, request)
+
+    # A user's object may not survive being sent to the other processes.
+    return world.on_main(read) if len(paths) == 1 + (val is not None) else read()
+
+
+def _claim(folder: Path, held: ExitStack, is_new: bool, overwrite: bool) -> None:
+    held.enter_context(run.locked(folder))
+    if is_new:
+        run.open_run(folder, False, overwrite)  # checking the data may have taken long

@@ -1,4 +1,4 @@
-"""The augmented batches of one epoch.
+"""The augmented batches of a run.
 
 Everything random follows from the seed, the epoch and the position in it. So a resumed run sees the
 batches that it would have seen, with any number of loader processes.
@@ -7,92 +7,126 @@ batches that it would have seen, with any number of loader processes.
 import hashlib
 import math
 import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import InterpolationMode, v2
 
-from tnt.data.datasets import collate
+from tnt._text import log
+from tnt._threads import taking_turns
+from tnt.data.images import Unreadable
+from tnt.data.splits import Split
 from tnt.data.transforms import frame, prepare
 from tnt.model.config import TNTConfig
+from tnt.tasks._base import Task
 from tnt.training.settings import Settings
-from tnt.training.world import World, leave_signals_to_the_trainer
+from tnt.training.world import World
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    targets: Tensor
+    faults: list[str]  # why each image that was skipped could not be read
+    step_size: int = 0  # the images in the whole optimiser step, over all passes and processes
 
 
 def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2s(repr(parts).encode(), digest_size=4).digest())
 
 
-def steps_per_epoch(data: Any, settings: Settings) -> int:
-    return math.ceil(len(data) / settings.batch_size)
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Dropout and torchvision draw from global generators, so runs in other threads wait meanwhile."""
+    with taking_turns("random"):
+        torch.manual_seed(seed)
+        yield
 
 
-class Epoch(Dataset[tuple[Tensor, Tensor, int]]):
-    """Item i is one forward pass of this process: images, targets, and the size of the whole batch."""
+def read_batch(
+    read: Callable[[int], tuple[Tensor, object]], positions: Iterable[int], task: Task, skip_unreadable: bool
+) -> Batch:
+    items, faults = [], []
+    for position in positions:
+        try:
+            items.append(read(position))
+        except Unreadable as error:
+            if not skip_unreadable:
+                raise ValueError(f"{error}. Restore it, or pass --skip-unreadable (skip_unreadable=True)") from None
+            faults.append(str(error))
+    if len({image.shape for image, _ in items}) > 1:
+        raise ValueError("float tensors are used as they are, so they must all have one size")
+    empty = torch.empty(0, task.config.in_chans, *task.config.input_size)
+    images = torch.stack([image for image, _ in items]) if items else empty
+    return Batch(images, task.collate([target for _, target in items]), faults)
 
-    def __init__(self, data: Any, config: TNTConfig, settings: Settings, world: World, epoch: int) -> None:
-        self.data, self.config, self.settings, self.world, self.epoch = data, config, settings, world, epoch
-        self.steps = steps_per_epoch(data, settings)
-        generator = torch.Generator().manual_seed(derive_seed(settings.seed, "order", epoch))
-        self.order = torch.randperm(len(data), generator=generator)
 
-        mode = InterpolationMode(config.interpolation)
-        augment: list[Any] = [partial(frame, config=config)]
-        if settings.crop_scale < 1:
-            height, width = config.input_size
-            stretch = min(4 / 3, 1 / settings.crop_scale)
-            ratios = (width / height / stretch, width / height * stretch)
-            augment = [v2.RandomResizedCrop((height, width), (settings.crop_scale, 1), ratios, mode)]
-        if settings.flip:
-            augment.append(v2.RandomHorizontalFlip())
-        if settings.rand_augment:
-            augment.append(v2.RandAugment(magnitude=settings.rand_augment, interpolation=mode, fill=128))
-        self.augment = v2.Compose(augment)
+def report_faults(batch: Batch, reported: set[str]) -> None:
+    for fault in set(batch.faults) - reported:
+        log.warning("skipped: %s", fault)
+        reported.add(fault)
+
+
+class TrainingBatches:
+    """Called with an epoch and a number, it gives that forward pass of this process."""
+
+    def __init__(self, split: Split, task: Task, settings: Settings, world: World) -> None:
+        self.split, self.task, self.settings, self.world = split, task, settings, world
+        self.steps = math.ceil(len(split) / settings.batch_size)
+        self.augment = augmentation(task.config, settings)
         self.erase = v2.RandomErasing(settings.erase, value="random") if settings.erase else None
-        kinds = ((v2.MixUp, settings.mixup), (v2.CutMix, settings.cutmix))
-        mixers = [kind(alpha=alpha, num_classes=config.num_classes) for kind, alpha in kinds if alpha]
-        self.mix = v2.RandomChoice(mixers) if mixers else None
+        self.mix = task.mixer(settings.mixup, settings.cutmix) if settings.mixup or settings.cutmix else None
+        self.orders: dict[int, Tensor] = {}
 
-    def loader(self, first_step: int) -> DataLoader[Any]:
-        return DataLoader(
-            self,
-            batch_size=None,
-            sampler=range(first_step * self.settings.accumulate, self.steps * self.settings.accumulate),
-            num_workers=self.settings.workers,
-            pin_memory=self.world.device.type == "cuda",
-            worker_init_fn=leave_signals_to_the_trainer,
-        )
+    def keys(self, epoch: int, first_step: int) -> list[tuple[int, int]]:
+        passes = self.settings.accumulate
+        return [(epoch, index) for index in range(first_step * passes, self.steps * passes)]
 
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor, int]:
-        settings = self.settings
+    def __call__(self, key: tuple[int, int]) -> Batch:
+        settings, (epoch, index) = self.settings, key
         step, part = divmod(index, settings.accumulate)
         # Batches differ by one image at most, so that the last is never a noisy remnant.
-        batch = range(len(self.data) * step // self.steps, len(self.data) * (step + 1) // self.steps)
-        positions = batch[self.world.rank :: self.world.size][part :: settings.accumulate]
-        if not positions:
-            empty = torch.empty(0, self.config.in_chans, *self.config.input_size)
-            return empty, torch.empty(0, dtype=torch.long), len(batch)
+        whole = range(len(self.split) * step // self.steps, len(self.split) * (step + 1) // self.steps)
+        positions = whole[self.world.rank :: self.world.size][part :: settings.accumulate]
+        with taking_turns("random"):
+            images, targets, faults, _ = read_batch(
+                partial(self._read, epoch), positions, self.task, settings.skip_unreadable
+            )
+            if self.mix and len(images):
+                shuffled = torch.randperm(len(images))  # neighbours are mixed, and may be repeats
+                images, targets = self.mix(images[shuffled], targets[shuffled])
+        return Batch(images, targets, faults, len(whole))
 
-        images, labels = [], []
-        for position in positions:
-            _seed_cpu(derive_seed(settings.seed, "image", self.epoch, position))
-            image, label = self.data[int(self.order[position // settings.repeats])]
-            image = prepare(image, self.config, self.augment)
-            images.append(self.erase(image) if self.erase else image)
-            labels.append(label)
-        inputs, targets = collate(images, labels, self.config.num_classes)
-        if self.mix:
-            shuffled = torch.randperm(len(inputs))  # neighbours are mixed, and may be repeats
-            inputs, targets = self.mix(inputs[shuffled], targets[shuffled])
-        return inputs, targets, len(batch)
+    def _read(self, epoch: int, position: int) -> tuple[Tensor, object]:
+        seed = derive_seed(self.settings.seed, "image", epoch, position)
+        for seed_one in (torch.default_generator.manual_seed, random.seed, np.random.seed):  # a Dataset may use any
+            seed_one(seed)
+        image, target = self.split[int(self._order(epoch)[position // self.settings.repeats])]
+        image = prepare(image, self.task.config, self.augment)
+        return self.erase(image) if self.erase else image, target
+
+    def _order(self, epoch: int) -> Tensor:
+        if epoch not in self.orders:
+            generator = torch.Generator().manual_seed(derive_seed(self.settings.seed, "order", epoch))
+            self.orders = {epoch: torch.randperm(len(self.split), generator=generator)}
+        return self.orders[epoch]
 
 
-def _seed_cpu(seed: int) -> None:
-    """Users' datasets may draw from any of these."""
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed)
+def augmentation(config: TNTConfig, settings: Settings) -> Callable[[Image.Image], Image.Image]:
+    mode = InterpolationMode(config.interpolation)
+    steps: list[Callable[[Image.Image], Image.Image]] = [partial(frame, config=config)]
+    if settings.crop_scale < 1:
+        height, width = config.input_size
+        stretch = min(4 / 3, 1 / settings.crop_scale)
+        ratios = (width / height / stretch, width / height * stretch)
+        steps = [v2.RandomResizedCrop((height, width), (settings.crop_scale, 1), ratios, mode)]
+    if settings.flip:
+        steps.append(v2.RandomHorizontalFlip())
+    if settings.rand_augment:
+        steps.append(v2.RandAugment(magnitude=settings.rand_augment, interpolation=mode, fill=128))
+    return v2.Compose(steps)

@@ -2,50 +2,68 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tnt._fields import Count, Flag, Fraction, NonNegative, Positive, Share, Whole, checked
 
 Recipe = Literal["finetune", "scratch", "imagenet"]
 Precision = Literal["float32", "bfloat16", "float16"]
+Magnitude = Annotated[int, Field(ge=0, le=30, description="an integer from 0 to 30")]
+Seed = Annotated[int, Field(ge=0, le=2**63, description="an integer from 0 to 2**63")]
+Chosen = dict[str, Any]  # some of the fields of Settings, checked
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """All that a run depends on beside its data and first weights. docs/training.md explains each."""
+    """All that a run depends on beside its data and first weights. docs/training.md explains each.
+
+    A stopped run that lacks a setting gets its default, so a new default must keep the old behaviour.
+    """
 
     recipe: Recipe
-    epochs: int
-    batch_size: int  # images per optimiser step, over all processes
-    lr: float
-    new_lr: float  # for weights that start untrained, such as a new head
-    ema_decay: float
-    weight_decay: float = 0.05
-    layer_decay: float = 1.0
-    warmup: float = 0.1  # a share of the steps
-    label_smoothing: float = 0.1
-    clip_norm: float = 1.0
-    drop_path_rate: float = 0.0
-    crop_scale: float = 1.0  # the least share of the photo's area that a random crop keeps; 1 is off
-    flip: bool = True
-    rand_augment: int = 0  # the magnitude
-    mixup: float = 0.0
-    cutmix: float = 0.0
-    erase: float = 0.0
-    repeats: int = 1
-    seed: int = 0
-    freeze_backbone: bool = False
-    skip_unreadable: bool = False
-    accumulate: int = 1  # forward passes that each process splits its share of a batch into
+    epochs: Count
+    batch_size: Count  # images per optimiser step, over all processes
+    lr: Positive
+    new_lr: Positive  # for weights that start untrained, such as a new head
+    ema_decay: Share
+    weight_decay: NonNegative = 0.05
+    layer_decay: Fraction = 1.0
+    warmup: Share = 0.1  # a share of the steps
+    label_smoothing: Share = 0.1
+    clip_norm: Positive = 1.0
+    drop_path_rate: Share = 0.0
+    crop_scale: Fraction = 1.0  # the least share of the photo's area that a random crop keeps; 1 is off
+    flip: Flag = True
+    rand_augment: Magnitude = 0  # the magnitude
+    mixup: NonNegative = 0.0
+    cutmix: NonNegative = 0.0
+    erase: Share = 0.0
+    repeats: Count = 1
+    seed: Seed = 0
+    freeze_backbone: Flag = False
+    skip_unreadable: Flag = False
+    accumulate: Count = 1  # forward passes that each process splits its share of a batch into
     precision: Precision = "float32"
-    grad_checkpointing: bool = False
-    compile: bool = False
-    workers: int = 0
-    checkpoint_minutes: float = 5.0
+    grad_checkpointing: Flag = False
+    compile: Flag = False
+    workers: Whole = 0
+    checkpoint_minutes: NonNegative = 5.0
 
 
 # These change how the steps are computed, not which, so a resumed run may change them.
-ADJUSTABLE = {"accumulate", "precision", "grad_checkpointing", "compile", "workers", "checkpoint_minutes"}
+ADJUSTABLE = {
+    "accumulate",
+    "precision",
+    "grad_checkpointing",
+    "compile",
+    "workers",
+    "checkpoint_minutes",
+    "skip_unreadable",
+}
 
-_RECIPES: dict[str, dict[str, Any]] = {
+_RECIPES: dict[str, Chosen] = {
     "finetune": {"layer_decay": 0.85, "crop_scale": 0.6},
     "scratch": {},
     "imagenet": {
@@ -59,39 +77,16 @@ _RECIPES: dict[str, dict[str, Any]] = {
         "repeats": 3,
     },
 }
-_FIELDS = {each.name: each.type for each in fields(Settings)}
-_POSITIVE = (
-    "epochs",
-    "batch_size",
-    "lr",
-    "new_lr",
-    "layer_decay",
-    "clip_norm",
-    "crop_scale",
-    "repeats",
-    "accumulate",
-)
-_SHARES = ("ema_decay", "layer_decay", "warmup", "label_smoothing", "drop_path_rate", "crop_scale", "erase")
-_MOST = {**dict.fromkeys(_SHARES, 1), "rand_augment": 30}
 
 
-def validate(chosen: dict[str, Any]) -> None:
-    for name, value in chosen.items():
-        kind = _FIELDS.get(name)
-        if kind is None:
-            raise ValueError(f"{name}: no such setting. Use {', '.join(_FIELDS)}")
-        if kind not in (int, float):
-            if value not in (options := get_args(kind) or (True, False)):
-                raise ValueError(f"{name} must be one of {options}, got {value!r}")
-            continue
-        most = _MOST.get(name, 2**63)
-        if type(value) not in (int, kind) or not 0 <= value <= most or (name in _POSITIVE and value == 0):
-            number = "an integer" if kind is int else "a number"
-            limits = ("above 0" if name in _POSITIVE else "from 0") + (f" to {most}" if name in _MOST else "")
-            raise ValueError(f"{name} must be {number} {limits}, got {value!r}")
+def validate(given: dict[str, object]) -> Chosen:
+    """The settings that were given a value."""
+    flags = {field.name for field in fields(Settings) if field.type is Flag}
+    given = {k: bool(v) if k in flags and v in (0, 1) else v for k, v in given.items() if v is not None}
+    return checked(Settings, given, "setting")
 
 
-def resolve(chosen: dict[str, Any], images: int, width: int, trained: bool, processes: int) -> Settings:
+def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: int) -> Settings:
     """Fills in what was not chosen, for this many training images and a model of this outer width."""
     recipe = chosen.get("recipe", "finetune" if trained else "scratch")
     if recipe == "imagenet":

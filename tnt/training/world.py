@@ -11,6 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from tnt.data.loader import spawns
+
 T = TypeVar("T")
 
 
@@ -80,8 +82,10 @@ def pick_device(name: str | None) -> torch.device:
     return torch.device(name)
 
 
-def default_workers(device: torch.device) -> int:
+def default_workers(device: torch.device, runs_user_code: bool = False) -> int:
     """Loader processes. On a CPU they take cores from the model."""
+    if runs_user_code and spawns():  # they would run the user's script again, which may not expect it
+        return 0
     cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return min(8, cores // 4 if device.type == "cpu" else max(cores - 1, 0))
 
@@ -90,9 +94,3 @@ def default_precision(device: torch.device) -> str:
     if device.type != "cuda":
         return "float32"
     return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-
-
-def leave_signals_to_the_trainer(_: int) -> None:
-    """Takes a loader process out of the group that Ctrl-C and schedulers signal, so that the step can finish."""
-    if os.name == "posix":
-        os.setpgrp()

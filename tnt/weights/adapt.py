@@ -1,5 +1,7 @@
 """Checking weights against a config, fitting them to another, and making the model."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
@@ -7,10 +9,13 @@ from tnt._text import listing
 from tnt.model.config import TNTConfig
 from tnt.model.embeddings import resize_positions
 from tnt.model.network import TNT, new_head
+from tnt.model.origin import Part, record_untrained
 from tnt.weights.files import State
 
 
-def build(state: State, config: TNTConfig, wanted: TNTConfig | None = None) -> TNT:
+def build(
+    state: State, config: TNTConfig, wanted: TNTConfig | None = None, untrained: Collection[Part] | None = None
+) -> TNT:
     """A model of config `wanted`, in eval mode, with its own copy of weights made for `config`."""
     model = check(state, config)
     dtype = torch.float64 if state["norm.weight"].dtype == torch.float64 else torch.float32
@@ -22,6 +27,8 @@ def build(state: State, config: TNTConfig, wanted: TNTConfig | None = None) -> T
         state = {key: tensor.to(dtype) for key, tensor in adapt(state, config, wanted).items()}
         model = check(state, wanted)
     model.load_state_dict(state, assign=True)
+    if untrained is not None:
+        record_untrained(model, untrained if model.config.num_classes == config.num_classes else {*untrained, "head"})
     return model.eval()
 
 

@@ -1,7 +1,6 @@
 """Reading tensors out of safetensors files and pickles, without running anything in them."""
 
 import argparse
-import logging
 import pickle
 import re
 import zipfile
@@ -14,23 +13,29 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tnt._text import listing
+from tnt._text import listing, log
+from tnt._threads import taking_turns
 
 State = dict[str, Tensor]
 
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin")
 _EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema")
 _RAW_KEYS = ("state_dict", "model", "model_state_dict")
-_log = logging.getLogger("tnt")
 
 
 def read_tensors(path: Path, ema: bool | None = None) -> State:
-    """The file's state dict, mapped rather than read into memory wherever the format allows."""
-    if _is_safetensors(path):
-        with _open(path) as file:
-            contents = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-    else:
-        contents = _unpickle(path)
+    return state_in(read_contents(path), path, ema)
+
+
+def read_contents(path: Path) -> object:
+    """What the file holds, mapped rather than read into memory wherever the format allows."""
+    if not _is_safetensors(path):
+        return _unpickle(path)
+    with _open(path) as file:
+        return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+
+
+def state_in(contents: object, path: Path, ema: bool | None) -> State:
     state = _choose_weights(contents, path, ema)
     if not state or not all(isinstance(k, str) and isinstance(v, Tensor) for k, v in state.items()):
         raise ValueError(f"{path} holds no state dict: save model.state_dict(), or use tnt.save")
@@ -66,27 +71,38 @@ def weights_file(folder: Path, usual: Path) -> Path:
 
 
 def _is_safetensors(path: Path) -> bool:
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is no regular file")
     # By content, since files in the hub's cache have no suffix: a length, then a JSON header.
     with path.open("rb") as file:
         return file.read(9)[8:] == b"{"
 
 
 @contextmanager
+def _utf8_name(path: Path) -> Iterator[str]:
+    """A name for the file that compiled readers accept. Only POSIX has names that are not UTF-8."""
+    with path.open("rb") as file:
+        yield f"/dev/fd/{file.fileno()}" if re.search("[\udc80-\udcff]", str(path)) else str(path)
+
+
+@contextmanager
 def _open(path: Path) -> Iterator[Any]:
     try:
-        with safe_open(path, "pt") as file:
+        with _utf8_name(path) as name, safe_open(name, "pt") as file:
             yield file
     except SafetensorError as error:
         raise ValueError(f"{path} is truncated or damaged ({error}): get a whole copy") from None
 
 
-def _unpickle(path: Path) -> Any:
+def _unpickle(path: Path) -> object:
     try:
         # The authors' trainer stores its arguments beside the weights. A Namespace runs no code.
-        with torch.serialization.safe_globals([argparse.Namespace]), path.open("rb") as file:
+        with taking_turns("safe globals"), torch.serialization.safe_globals([argparse.Namespace]):
             if zipfile.is_zipfile(path) and path.suffix != ".safetensors":
-                return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-            return torch.load(file, map_location="cpu", weights_only=True)
+                with _utf8_name(path) as name:
+                    return torch.load(name, map_location="cpu", weights_only=True, mmap=True)
+            with path.open("rb") as file:
+                return torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         refused = re.search(r"GLOBAL (\S+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and refused:
@@ -99,7 +115,7 @@ def _unpickle(path: Path) -> Any:
         ) from error
 
 
-def _choose_weights(contents: Any, path: Path, ema: bool | None) -> dict[Any, Any]:
+def _choose_weights(contents: object, path: Path, ema: bool | None) -> dict[Any, Any]:
     if not isinstance(contents, dict):
         return {}
     averaged, raw = (
@@ -111,7 +127,7 @@ def _choose_weights(contents: Any, path: Path, ema: bool | None) -> dict[Any, An
             raise ValueError(f"{path} holds no separate EMA weights: leave ema=True out")
         return contents if raw is None else raw
     if ema is False:
-        _log.warning("%s: took the raw weights, not the EMA weights", path)
+        log.warning("%s: took the raw weights, not the EMA weights", path)
         return raw or {}
-    _log.warning("%s: took the EMA weights; pass ema=False for the raw ones", path)
+    log.warning("%s: took the EMA weights; pass ema=False for the raw ones", path)
     return averaged

@@ -1,11 +1,11 @@
 """Key names and tensor layouts of timm, the authors' code and mmpretrain."""
 
 import re
-from typing import Any
 
 import torch
 from einops import rearrange
 
+from tnt._files import Document
 from tnt.model.network import TNT
 from tnt.weights.files import State
 from tnt.weights.native import config_and_state
@@ -104,7 +104,7 @@ def to_timm_state_dict(model: TNT) -> State:
     return {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in state.items()}
 
 
-def timm_labels(document: dict[str, Any]) -> list[str] | None:
+def timm_labels(document: Document) -> list[str] | None:
     """The class names in timm's config.json: a list, or a dict by index."""
     names = document.get("label_names")
     if isinstance(names, dict):
@@ -112,7 +112,7 @@ def timm_labels(document: dict[str, Any]) -> list[str] | None:
     return [str(name) for name in names] if names else None
 
 
-def timm_preprocessing(recorded: dict[str, Any], in_chans: int) -> dict[str, Any]:
+def timm_preprocessing(recorded: Document, in_chans: int) -> Document:
     """Our config's fields for the `pretrained_cfg` in timm's config.json."""
     names = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
     preprocessing = {ours: recorded[theirs] for theirs, ours in names.items() if theirs in recorded}

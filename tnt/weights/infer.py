@@ -1,17 +1,16 @@
 """Working out the config of weights that come without one."""
 
-import logging
 import math
 import re
 from typing import Any
 
+from tnt._text import log
 from tnt.model.config import TNTConfig
 from tnt.weights.catalogue import imagenet_names, published_with
 from tnt.weights.files import State
 from tnt.weights.foreign import is_legacy
 
 Size = int | tuple[int, int]
-_log = logging.getLogger("tnt")
 
 
 def infer_config(
@@ -57,9 +56,9 @@ def infer_config(
     )
     published = published_with(c, d)
     if published and config.depth != told.get("depth", published.depth):
-        _log.warning("the weights have %d layers, where the published model has %d", config.depth, published.depth)
+        log.warning("the weights have %d layers, where the published model has %d", config.depth, published.depth)
     if not config.num_classes and "num_classes" not in told:
-        _log.warning("the weights have no head, so the model returns features; pass num_classes= for a new one")
+        log.warning("the weights have no head, so the model returns features; pass num_classes= for a new one")
     if trained_size is None and config.sentence_pos:
         sentences = shape("sentence_embedding.position")[0] - 1
         # timm keeps the pretrained size on record when a model is resized, so check it first.
@@ -74,12 +73,12 @@ def with_class_names(config: TNTConfig, names: Any, known_imagenet: bool) -> TNT
     if names and len(names) == config.num_classes:
         return config.replace(class_names=names)
     if names:
-        _log.warning("left out %d class names that do not fit the head's %d classes", len(names), config.num_classes)
+        log.warning("left out %d class names that do not fit the head's %d classes", len(names), config.num_classes)
         return config
     if config.num_classes != 1000 or not published_with(config.inner_dim, config.outer_dim):
         return config
     if not known_imagenet:
-        _log.warning("took the 1,000 classes to be ImageNet's; pass class_names= if they are not")
+        log.warning("took the 1,000 classes to be ImageNet's; pass class_names= if they are not")
     return config.replace(class_names=imagenet_names())
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from tnt._files import StrPath, read_json
+from tnt._files import Document, StrPath, read_json
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
+from tnt.model.origin import last_fusion_steps, part_of
 from tnt.weights import vit_formats
 from tnt.weights.adapt import adapt, build, check, require_same_layout
 from tnt.weights.catalogue import imagenet_names
@@ -45,42 +46,17 @@ def from_vit(source: StrPath, **overrides: Any) -> TNT:
                 f"pads it, so they would differ: use {max(odd[0] // p, 1) * p} or {(max(odd[0] // p, 1) + 1) * p}"
             )
         grown = TNT(wanted)
-        for block in grown.blocks:
-            _silence(block.fusion)
-        new = {key: tensor for key, tensor in grown.state_dict().items() if _is_added(key)}
-        return build(adapt({key: tensor.float() for key, tensor in state.items()}, vit, wanted) | new, wanted)
-
-
-def _is_added(name: str) -> bool:
-    """Whether a parameter is among those that a TNT adds to a ViT."""
-    return name.startswith("word_embedding.") or ".inner." in name or ".fusion." in name
-
-
-def fast_learners(model: TNT) -> list[str]:
-    """The names of the added parameters that want a higher rate, if the model is still as `from_vit` made it.
-
-    Each fusion's last step is left out. Adam grows it whether or not the words are of use yet, and at the
-    higher rate their noise would disturb the ViT.
-    """
-    gates = [_last_step(block.fusion) for block in model.blocks if block.fusion is not None]
-    if not model.config.patch_projection or any(gate.weight.any() for gate in gates):
-        return []
-    slow = {parameter for gate in gates for parameter in gate.parameters()}
-    return [name for name, parameter in model.named_parameters() if _is_added(name) and parameter not in slow]
-
-
-def _silence(fusion: Any) -> None:
-    if fusion is not None:
-        for parameter in _last_step(fusion).parameters():
-            torch.nn.init.zeros_(parameter)
-
-
-def _last_step(fusion: Any) -> Any:
-    return fusion.out_norm if isinstance(fusion.out_norm, torch.nn.LayerNorm) else fusion.proj
+        for name in last_fusion_steps(grown):
+            torch.nn.init.zeros_(grown.get_parameter(name))
+        new = {key: tensor for key, tensor in grown.state_dict().items() if part_of(key) == "inner"}
+        carried = adapt({key: tensor.float() for key, tensor in state.items()}, vit, wanted)
+        return build(
+            carried | new, wanted, None, ["inner"] if wanted.num_classes == vit.num_classes else ["inner", "head"]
+        )
 
 
 def _vit_config(
-    state: State, document: dict[str, Any], preprocessor: dict[str, Any], overrides: dict[str, Any]
+    state: State, document: Document, preprocessor: Document, overrides: dict[str, Any]
 ) -> tuple[TNTConfig, Any]:
     """The ViT as a TNT without inner blocks, and the image size that it is meant for."""
     input_size = None
@@ -123,5 +99,5 @@ def _vit_config(
     return config, height if height == width else (height, width)
 
 
-def _read_if_there(path: Path) -> dict[str, Any]:
+def _read_if_there(path: Path) -> Document:
     return read_json(path) if path.exists() else {}

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
+from tnt._files import Document
 from tnt.weights.files import State
 from tnt.weights.foreign import timm_labels, timm_preprocessing
-
-Document = dict[str, Any]
 
 # Signs, in a config or a key, of what a TNT's outer transformer cannot compute.
 _REFUSED = {

@@ -1,32 +1,17 @@
-"""A run's learning curves and confusion matrix."""
+"""The tasks' pictures of a model's mistakes."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from tnt.analysis.drawing import literal
+from tnt._drawing import literal
 
 _MOST_CLASSES = 30
 
 
-def learning_curves(history: list[dict[str, Any]]) -> Figure:
-    figure = Figure(figsize=(9, 3.5), layout="constrained")
-    loss, accuracy = figure.subplots(1, 2)
-    epochs = [row["epoch"] for row in history]
-    loss.plot(epochs, [row["train_loss"] for row in history], ".-", color="grey", label="training (smoothed labels)")
-    for axes, score, title in ((loss, "loss", "Loss"), (accuracy, "top1", "Top-1 accuracy")):
-        for weights, name in (("raw", "raw"), ("ema", "EMA")):
-            axes.plot(epochs, [row[weights][score] for row in history], ".-", label=f"validation, {name}")
-        axes.set(title=title, xlabel="epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend()
-    return figure
-
-
-def confusion_matrix(cells: list[tuple[int, int, int]], names: list[str], as_text: bool) -> Figure:
+def confusion_matrix(cells: list[tuple[int, int, int]], names: Sequence[str], title: str, as_text: bool) -> Figure:
     """`cells` holds (true, predicted, images). Of many classes, the most confused are shown."""
     errors: Counter[int] = Counter()
     for true, predicted, images in cells:
@@ -53,5 +38,5 @@ def confusion_matrix(cells: list[tuple[int, int, int]], names: list[str], as_tex
         for tick, (_, properties) in zip(axis.get_ticklabels(), labels, strict=True):
             tick.set(**properties)
     part = f"\nthe {len(shown)} most confused of {len(names)} classes" if len(shown) < len(names) else ""
-    axes.set(xlabel="predicted", ylabel="true", title=f"Best model, on validation{part}")
+    axes.set(xlabel="predicted", ylabel="true", title=title + part)
     return figure

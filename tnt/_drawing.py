@@ -9,6 +9,7 @@ from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
 
 from tnt._files import atomic
+from tnt._threads import taking_turns
 
 
 def literal(text: str, as_text: bool = False) -> tuple[str, dict[str, Any]]:
@@ -27,9 +28,9 @@ def literal(text: str, as_text: bool = False) -> tuple[str, dict[str, Any]]:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    with atomic(path) as partial, rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+    with taking_turns("warnings"), warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}), atomic(path) as new:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(partial, dpi=100)
+        figure.savefig(new, dpi=100)
 
 
 @cache

@@ -1,0 +1,76 @@
+"""Checking that what is asked of a resumed run is what it was started with."""
+
+import os
+from dataclasses import asdict
+
+from tnt._files import StrPath
+from tnt._text import log
+from tnt.data.splits import Splits, with_lost_files
+from tnt.factory import PRESETS
+from tnt.model.config import TNTConfig
+from tnt.model.network import TNT
+from tnt.training.records import Checkpoint, Start
+from tnt.training.settings import ADJUSTABLE, Chosen
+from tnt.training.start import Prepared
+from tnt.training.world import World
+from tnt.weights.adapt import build
+from tnt.weights.document import differences, parse
+from tnt.weights.loading import load
+
+_FITTED = ("task", "num_classes", "class_names", "img_size", "drop_path_rate")  # what a run sets for itself
+
+
+def recorded_model(checkpoint: Checkpoint) -> Prepared:
+    config, untrained = parse(checkpoint.config, "the checkpoint")
+    description = checkpoint.description
+    return Prepared(build(checkpoint.states["model"], config), description.new, description.frozen, untrained or ())
+
+
+def recorded_settings(checkpoint: Checkpoint, chosen: Chosen, start: Start, world: World) -> Chosen:
+    description = checkpoint.description
+    settings = asdict(description.settings)
+    recorded = {**asdict(description.start), **settings}
+    recorded["model"] = recorded["model"] or start.model  # `require_same_model` compares these
+    asked = {name: value for name, value in {**asdict(start), **chosen}.items() if value is not None}
+    if "batch_size" in asked:
+        asked["batch_size"] = min(asked["batch_size"], checkpoint.split.train_count)
+    if changed := [name for name in asked if name not in ADJUSTABLE and asked[name] != recorded[name]]:
+        changes = ", ".join(f"{name}={recorded[name]!r}, not {asked[name]!r}" for name in changed)
+        raise ValueError(f"the run was started with {changes}: resume without that, or start a new run")
+    if (description.device, description.processes) != (world.device.type, world.size):
+        for name in ("workers", "precision", "accumulate"):
+            del settings[name]
+    return {**settings, **chosen}
+
+
+def require_same_model(checkpoint: Checkpoint, config: TNTConfig, model: TNT | StrPath | None) -> None:
+    """Where the recorded name cannot tell, the config must."""
+    named = isinstance(model, str | os.PathLike)
+    if model is None or (named and checkpoint.description.start.model):
+        return
+    if isinstance(model, str | os.PathLike):
+        asked = PRESETS[model] if isinstance(model, str) and model in PRESETS else load(model).config
+    elif isinstance(model, TNT):
+        asked = model.config
+    else:
+        raise TypeError(f"expected a TNT, got {type(model).__name__}")
+    if changes := differences(config, asked, _FITTED):
+        raise ValueError(
+            f"the run was started with another model ({'; '.join(changes[:3])}): resume without model, "
+            "or start a new run"
+        )
+    log.warning("the run goes on from its checkpoint's weights, not from those of the model that was given")
+
+
+def same_data(checkpoint: Checkpoint, splits: Splits, skip_unreadable: bool) -> Splits:
+    before = checkpoint.split
+    if skip_unreadable and splits.record.fingerprint != before.fingerprint:
+        splits = with_lost_files(splits, before, checkpoint.manifest)
+    for key in ("classes", "train_count", "val_count", "fingerprint"):
+        if getattr(before, key) != getattr(splits.record, key):
+            what = "its files differ" if key == "fingerprint" else f"{key} differs"
+            raise ValueError(
+                f"the data has changed since the run began ({what}): restore it, or start a new run. "
+                "If files were only lost, --skip-unreadable goes on without them"
+            )
+    return splits
