@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD := pyproject.toml setup.py $(wildcard tnt/accelerate/cpu/*.cpp tnt/accelerate/cpu/*.h)
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,12 @@ lint: $(VENV)/.has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Without a card the tests would all skip, and so pass.
+gpu-check: $(VENV)/.has-test
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no CUDA device')"
+	$(BIN)/python -m pytest -m cuda
+	$(BIN)/python benchmarks/race.py --cases s-b256-bf16 s-b256-train-bf16 --no-compiled --out runs/gpu-check
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

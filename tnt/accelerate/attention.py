@@ -11,6 +11,14 @@ from tnt.accelerate import private
 # images x sentences, so 335 images at 224 px would reach it.
 _MOST_SEQUENCES = 65_535
 
+# For its backward pass, flash attention pads each head to at least 128 tokens of width 32. That is 43 times the size
+# of an inner head of TNT-S. Up to these sizes, the weights themselves take far less memory.
+_NARROW, _SHORT = 16, 64
+
+# For so few queries MPS has a kernel of its own, which in some versions of torch misreads tensors that are not
+# contiguous (pytorch/pytorch#170837). The class token alone is such a query.
+_FEW_QUERIES = 8
+
 
 def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
     """(batch, tokens, 3 dim) -> queries, keys and values, each (batch, heads, tokens, dim / heads)."""
@@ -23,12 +31,21 @@ def join_heads(mixed: Tensor) -> Tensor:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0) -> Tensor:
-    """Fused attention, in slices of the batch that every device accepts."""
-    # An exported graph cannot branch on its batch size.
-    if private.is_exporting() or q.shape[0] <= _MOST_SEQUENCES:
+    """Fused attention where it pays, in slices of the batch that every device accepts."""
+    if private.is_exporting():  # an exported graph cannot branch on its sizes
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
+    if _is_better_unfused(q, k):
+        return attend_unfused(q, k, v, dropout)
+    if q.shape[0] <= _MOST_SEQUENCES:
         return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
     slices = zip(*(part.split(_MOST_SEQUENCES) for part in (q, k, v)), strict=True)
     return torch.cat([F.scaled_dot_product_attention(q, k, v, dropout_p=dropout) for q, k, v in slices])
+
+
+def _is_better_unfused(q: Tensor, k: Tensor) -> bool:
+    if q.device.type == "cuda":
+        return q.shape[-1] <= _NARROW and k.shape[-2] <= _SHORT
+    return q.device.type == "mps" and q.shape[-2] <= _FEW_QUERIES
 
 
 def attend_unfused(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0) -> Tensor:

@@ -6,9 +6,10 @@ from tnt.accelerate import switch
 from tnt.accelerate.backend import Backend
 from tnt.accelerate.cpu.backend import CPU
 from tnt.accelerate.product import FoldedLinear, Product
+from tnt.accelerate.triton.backend import Triton
 
 PLAIN = Backend()
-BACKENDS: dict[str, Backend] = {"cpu": CPU()}
+BACKENDS: dict[str, Backend] = {"cpu": CPU(), "cuda": Triton()}
 
 
 def of_device(tensor: Tensor) -> Backend:

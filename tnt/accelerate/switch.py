@@ -16,6 +16,7 @@ _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 class Setting(NamedTuple):
     enabled: bool = True
+    gpu: bool = False
 
 
 class _Thread(threading.local):
@@ -29,11 +30,12 @@ _process: list["use_kernel"] = []  # the calls made without `with`; the last one
 class use_kernel:
     """Turns the fast paths on or off: for the whole process, or in a `with` block for that thread alone.
 
-    They are on by default. Off, everything runs in plain PyTorch operators.
+    They are on by default. Off, everything runs in plain PyTorch operators. Those for CUDA, the Triton kernels
+    and `tnt.optimize`'s graphs, also need `gpu=True`: they have not yet run on a card. See docs/gpu.md.
     """
 
-    def __init__(self, enabled: bool) -> None:
-        self._setting, self._outer = Setting(bool(enabled)), _thread.setting
+    def __init__(self, enabled: bool, *, gpu: bool = False) -> None:
+        self._setting, self._outer = Setting(bool(enabled), bool(enabled and gpu)), _thread.setting
         if self._outer is None:
             _process.append(self)
         else:
