@@ -32,14 +32,13 @@ def compiled(capability, monkeypatch, tmp_path):
     return kernels
 
 
-def resources(kernel, folder):
-    """A thread's registers, and the bytes that it spills."""
+def spilled_bytes(kernel, folder):
     (folder / "kernel.cubin").write_bytes(kernel.asm["cubin"])
     command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"]
-    return tuple(map(int, re.search(r"REG:(\d+) STACK:(\d+)", subprocess.check_output(command, text=True)).groups()))
+    return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
 
 
-@pytest.mark.parametrize(("capability", "c", "matrices"), [(75, 64, F16), (80, 24, BF16), (90, 40, BF16)], ids=str)
+@pytest.mark.parametrize(("capability", "c", "matrices"), [(75, 40, F16), (80, 24, BF16), (90, 64, BF16)], ids=str)
 def test_triton_compiles_within_each_cards_means(compiled, capability, c, matrices, tmp_path):
     call, grad = example(c, 4, 32, matrices=matrices)
     launch.forward(call)
@@ -49,7 +48,7 @@ def test_triton_compiles_within_each_cards_means(compiled, capability, c, matric
         ptx = kernel.asm["ptx"]
         assert f".target sm_{capability}" in ptx and not re.search(r"\s(atom|red)\.", ptx)
         assert 2 * kernel.metadata.shared <= SHARED_BYTES[capability]
-        assert resources(kernel, tmp_path)[1] <= 64
+        assert spilled_bytes(kernel, tmp_path) <= 64  # none with Triton 3.8
         assert bool(re.search(r"mma\S*\.bf16", ptx)) == (capability >= 80)
         # Offsets within a tile are small. The tile's own start is multiplied out in 64 bits.
         assert re.search(r"arith.muli .* : i64", kernel.asm["ttir"])

@@ -89,6 +89,14 @@ def test_triton_takes_strided_tensors_sharp_attention_and_no_eps():
     agree(both_passes(launch, call, grad), in_float64(call, grad), 5e-4)
 
 
+def test_triton_multiplies_in_float32_on_older_cards(monkeypatch):
+    monkeypatch.setattr(launch, "card", lambda device: launch.Card(75, 1))
+    call, grad = example(12, 2, 2, matrices=BF16)
+    got, expected = both_passes(launch, call, grad), in_float64(call, grad)
+    agree(got[:2], expected[:2], TOLERANCES[F32])
+    assert [tensor.dtype for tensor in got[2:]] == [tensor.dtype for tensor in call.weights]
+
+
 def test_triton_takes_an_empty_batch():
     out, dwords, *dweights = both_passes(launch, *example(12, 2, 0))
     assert out.shape == dwords.shape == (0, 16, 12) and not any(tensor.any() for tensor in dweights)

@@ -19,6 +19,11 @@ class Card(NamedTuple):
     capability: int  # 80 for sm_80
     processors: int
 
+    @property
+    def has_tensor_cores(self) -> bool:
+        """As Triton sees it: it leaves those of older cards unused."""
+        return self.capability >= 80
+
 
 class Plan(NamedTuple):
     """What a kernel is compiled for."""
@@ -42,7 +47,7 @@ def forward(call: Inner) -> Tensor:
 
 
 def backward(call: Inner, grad: Tensor) -> tuple[Tensor, InnerWeights]:
-    call = _laid_out(call)
+    originals, call = call.weights, _laid_out(call)
     words, weights, plan = call.words, call.weights, _plan(call, backward=True)
     keep1, keep2, drawn = _keep(call)
     programs = min(_tiles(call, plan), most_at_once(call) // plan.sentences)  # this fixes the order of every sum
@@ -55,7 +60,7 @@ def backward(call: Inner, grad: Tensor) -> tuple[Tensor, InnerWeights]:
     dwords = middle  # which is no longer needed
     run(attention_half, programs, plan, words, dmiddle, dwords, weights, sums, keep1, call.eps1, len(words), drawn)
 
-    totals = zip(table.sum(0).split(sizes), weights, strict=True)
+    totals = zip(table.sum(0).split(sizes), originals, strict=True)
     return dwords, InnerWeights(*(total[: w.numel()].view(w.shape).to(w.dtype, copy=True) for total, w in totals))
 
 
@@ -85,22 +90,21 @@ def _forward(call: Inner, with_mlp: bool) -> Tensor:
 
 
 def _plan(call: Inner, backward: bool) -> Plan:
-    """The largest tiles that stay in registers. With tensor cores, each of four warps takes one sentence."""
+    """The largest tiles that stay in the registers of four warps. Products without tensor cores need the most."""
     c, hidden = call.words.shape[-1], call.weights.hidden
     head, columns = c // call.heads, _padded(c)
     dtype, tf32 = precision.dot_dtype(call), precision.uses_tf32(call)
-    if card(call.words.device).capability < 80:  # Triton leaves older cards' tensor cores unused
+    if not card(call.words.device).has_tensor_cores:
         dtype, tf32 = torch.float32, False
-    if tf32 or dtype != torch.float32:
-        sentences, chunk = (2, 16) if backward and columns > 32 else (4, min(columns, 32))
+    if not tf32 and dtype == torch.float32:
+        sentences, chunk = (2 if columns <= 32 and head <= 16 else 1), 16
+    elif backward and (columns > 32 or head > 16):
+        sentences, chunk = 2, 16
     else:
-        sentences, chunk = 64 // columns, 16
-    if _padded(head) > 16 and backward:
-        sentences = min(sentences, 2 if tf32 or dtype != torch.float32 else 1)
+        sentences, chunk = 4, min(columns, 32)
     tile = (columns, _padded(head), chunk, sentences, sentences * WORDS)
-    return Plan(
-        c, head, hidden, *tile, sum(_sizes(call.weights)), head**-0.5, _DTYPES[dtype], "tf32" if tf32 else "ieee"
-    )
+    products = (_DTYPES[dtype], "tf32" if tf32 else "ieee")
+    return Plan(c, head, hidden, *tile, sum(_sizes(call.weights)), head**-0.5, *products)
 
 
 def _padded(width: int) -> int:
@@ -126,6 +130,8 @@ def _keep(call: Inner) -> tuple[Tensor, Tensor, int]:
 
 def _laid_out(call: Inner) -> Inner:
     weights = InnerWeights(*map(_aligned, call.weights))
+    if not card(call.words.device).has_tensor_cores:
+        weights = precision.multiplying_in(weights, torch.float32)  # converting in the kernel would spill registers
     return call._replace(words=_aligned(call.words), weights=weights, eps1=float(call.eps1), eps2=float(call.eps2))
 
 
