@@ -34,9 +34,17 @@ def check_config(config: "TNTConfig") -> None:
         raise ValueError(f"img_size={config.img_size} is more than any memory holds: give the side in pixels")
     if config.squeeze_excite and config.outer_dim < 4:
         raise ValueError(f"squeeze_excite needs outer_dim of at least 4, got {config.outer_dim}")
+    if config.dense_dim == 1:
+        raise ValueError("dense_dim must be at least 2, or 0 for a linear head")
     for name in ("mean", "std"):
         if len(getattr(config, name)) not in (1, config.in_chans):
             raise ValueError(f"{name}={getattr(config, name)} needs 1 or in_chans={config.in_chans} values")
+    if len(config.value_range) not in (0, 1, config.in_chans) or any(low >= high for low, high in config.value_range):
+        raise ValueError(f"value_range={config.value_range} needs 1 or in_chans={config.in_chans} rising pairs")
+    if len(config.thresholds) not in (0, config.num_classes):
+        raise ValueError(f"thresholds needs num_classes={config.num_classes} values, or none")
+    if {len(config.output_mean), len(config.output_std)} not in ({0}, {config.num_classes}):
+        raise ValueError(f"output_mean and output_std each need num_classes={config.num_classes} values, or none")
     if config.class_names is not None and len(config.class_names) != config.num_classes:
         raise ValueError(
             f"{len(config.class_names)} class_names were given for num_classes={config.num_classes}: "
@@ -46,7 +54,7 @@ def check_config(config: "TNTConfig") -> None:
 
 def warn_of_unread_pixels(config: "TNTConfig") -> None:
     """A 7x7 convolution reaches 3 pixels past a word's first, so it leaves out the end of a longer word."""
-    if config.word_size > 4 and config.design != "paper" and not config.patch_projection:
+    if config.word_size > 4 and config.design != "paper" and not (config.patch_projection or config.word_stem):
         log.warning(
             "with word_size=%d the 7x7 word embedding never reads some pixels: use at most 4, or design='paper'",
             config.word_size,

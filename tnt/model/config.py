@@ -10,14 +10,19 @@ from tnt._fields import Count, Flag, Fraction, Positive, Rate, Text, Whole, chec
 from tnt.model.checks import check_config
 
 Design = Literal["paper", "released", "legacy"]
-Pool = Literal["token", "token+mean"]
+Pool = Literal["token", "token+mean", "token+mean+max", "none"]
 Interpolation = Literal["bicubic", "bilinear", "nearest"]
+Fit = Literal["crop", "stretch", "pad"]
 Size = Annotated[Count | tuple[Count, Count], Field(description="a positive integer or (height, width)")]
 Ratio = Annotated[Positive | None, Field(description="a positive number or None")]
 Layers = Annotated[tuple[Whole, ...] | None, Field(description="a sequence of layer indices from 0, or None for all")]
 Numbers = Annotated[tuple[float, ...], Field(description="a sequence of numbers")]
 Positives = Annotated[tuple[Positive, ...], Field(description="a sequence of positive numbers")]
+Ranges = Annotated[tuple[tuple[float, float], ...], Field(description="a sequence of (low, high) pairs")]
+Texts = Annotated[tuple[str, ...], Field(description="a sequence of strings")]
 Names = Annotated[tuple[str, ...] | None, Field(description="a sequence of strings, or None")]
+
+NO_OUTPUTS = {"class_names": None, "thresholds": (), "output_mean": (), "output_std": ()}  # what goes with a head
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,24 +54,36 @@ class TNTConfig:
     sentence_pos: Flag = True
     squeeze_excite: Flag = False
 
+    # For fine detail.
+    word_stem: Flag = False  # the words come from a few convolutions over the whole image
+    dense_dim: Whole = 32  # the width of the dense head, which `pool="none"` chooses; 0 makes it linear
+
     # What it takes to compute a pretrained ViT exactly.
     patch_projection: Flag = False  # the first sentence tokens are a linear map of the patch's pixels
     layer_scale: Flag = False  # a learned factor per channel on each outer branch
-    pool: Pool = "token"  # what the head reads: the class token, or that beside the mean sentence
+    pool: Pool = "token"  # what the head reads: the class token, perhaps beside the sentences' mean and maximum
     antialias_positions: Flag = True  # how the sentence table is resized: as in timm, or as in transformers
 
     drop_rate: Rate = 0.0
     attn_drop_rate: Rate = 0.0
     drop_path_rate: Rate = 0.0  # at the last layer; it grows linearly from 0
 
+    # The head's outputs are multiplied by the deviations and added to the means, to give them in their own units.
+    output_mean: Numbers = ()
+    output_std: Positives = ()
+
     # How a photo becomes an input, and what the outputs mean. The network reads none of these.
     task: Text = "classify"  # a file in tasks/
     mean: Numbers = (0.5,)  # one value, or one per channel
     std: Positives = (0.5,)
+    value_range: Ranges = ()  # what counts as black and white in files of more than 8 bits: once, or per channel
+    fit: Fit = "crop"  # "stretch" and "pad" keep the whole photo, and ignore the next two
     crop_fraction: Fraction = 0.9
     keep_aspect: Flag = True  # False stretches the photo to img_size / crop_fraction before the crop
     interpolation: Interpolation = "bicubic"
     class_names: Names = field(default=None, repr=False)
+    thresholds: Numbers = field(default=(), repr=False)  # the probability from which each label counts as present
+    columns: Texts = ()  # of the table that it was trained on: the image's, then the labels'
 
     def __post_init__(self) -> None:
         vars(self).update(checked(TNTConfig, vars(self), "TNTConfig field"))
@@ -103,12 +120,17 @@ class TNTConfig:
     @property
     def has_words(self) -> bool:
         """False only for a plain ViT, where nothing would read them."""
-        return not (self.patch_projection and self.inner_layers == ())
+        return self.word_stem or not (self.patch_projection and self.inner_layers == ())
 
     @property
     def pooled_dim(self) -> int:
         """The width of what the head reads."""
-        return self.outer_dim * (1 if self.pool == "token" else 2)
+        return self.outer_dim * len(self.pool.split("+"))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the head gives each pixel its own outputs."""
+        return self.pool == "none"
 
     def has_inner(self, layer: int) -> bool:
         """Whether this layer, counted from 0, has an inner block and a fusion."""
@@ -120,8 +142,9 @@ class TNTConfig:
         if isinstance(changes.get("class_names"), tuple):
             changes.setdefault("num_classes", len(changes["class_names"]))
         if changes.get("num_classes", self.num_classes) != self.num_classes:
-            changes.setdefault("class_names", None)
+            changes = {**NO_OUTPUTS, **changes}
         if changes.get("in_chans", self.in_chans) != self.in_chans:
+            changes.setdefault("value_range", self.value_range if len(self.value_range) == 1 else ())
             changes.setdefault("mean", (sum(self.mean) / len(self.mean),))
             changes.setdefault("std", (sum(self.std) / len(self.std),))
         return replace(self, **changes)

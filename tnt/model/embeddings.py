@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tnt.model.checks import check_images, check_words, warn_of_unread_pixels
 from tnt.model.config import TNTConfig
 from tnt.model.layers import WordsToSentence, learned_table
+from tnt.model.stem import WordStem
 
 
 class WordEmbedding(nn.Module):
@@ -27,15 +28,10 @@ class WordEmbedding(nn.Module):
         self.in_chans = config.in_chans
         self.patch_size = config.patch_size
         self.words_per_side = config.words_per_side
-        self.each_patch_alone = config.design == "released"
-        # A convolution whose kernel equals its stride is the paper's FC(flatten(word)).
-        kernel, padding = (config.word_size, 0) if config.design == "paper" else (7, 3)
-        self.proj = nn.Conv2d(config.in_chans, config.inner_dim, kernel, config.word_size, padding)
-        if config.design == "paper":
-            nn.init.trunc_normal_(self.proj.weight, std=0.02)
-            nn.init.zeros_(self.proj.get_parameter("bias"))
+        self.each_patch_alone = config.design == "released" and not config.word_stem
+        self.proj = WordStem(config) if config.word_stem else _one_convolution(config)
         self.position = learned_table(config.num_words, config.inner_dim) if config.word_pos else None
-        if not self.proj.weight.is_meta:
+        if not next(self.parameters()).is_meta:
             warn_of_unread_pixels(config)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -49,6 +45,16 @@ class WordEmbedding(nn.Module):
         else:
             words = rearrange(self.proj(images), "b c (row y) (col x) -> b row col (y x) c", y=side, x=side)
         return words if self.position is None else words + self.position
+
+
+def _one_convolution(config: TNTConfig) -> nn.Conv2d:
+    # A convolution whose kernel equals its stride is the paper's FC(flatten(word)).
+    kernel, padding = (config.word_size, 0) if config.design == "paper" else (7, 3)
+    proj = nn.Conv2d(config.in_chans, config.inner_dim, kernel, config.word_size, padding)
+    if config.design == "paper":
+        nn.init.trunc_normal_(proj.weight, std=0.02)
+        nn.init.zeros_(proj.get_parameter("bias"))
+    return proj
 
 
 class SentenceEmbedding(nn.Module):

@@ -15,6 +15,22 @@ def learned_table(*shape: int) -> nn.Parameter:
     return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
 
 
+def pool(tokens: Tensor, config: TNTConfig) -> Tensor:
+    """One vector for each image: (batch, 1 + n, d) -> (batch, pooled_dim). A dense model gives the sentences' mean."""
+    sentences = tokens[:, 1:]
+    ways = {"token": lambda: tokens[:, 0], "mean": lambda: sentences.mean(dim=1), "max": lambda: sentences.amax(dim=1)}
+    parts = [ways[name]() for name in ("mean" if config.is_dense else config.pool).split("+")]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def in_own_units(outputs: Tensor, config: TNTConfig) -> Tensor:
+    """Undoes the scaling of a regression's targets, in at least float32."""
+    if not config.output_std:
+        return outputs
+    columns = outputs.to(torch.promote_types(outputs.dtype, torch.float32)).unbind(1)
+    return torch.stack([x * s + m for x, s, m in zip(columns, config.output_std, config.output_mean, strict=True)], 1)
+
+
 @stock
 class Linear(nn.Linear):
     """The paper's FC: `nn.Linear` with the paper's initialisation."""

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
-import torch
 from torch import Tensor, nn
 
 from tnt.accelerate.class_token import class_token_where_possible
 from tnt.accelerate.stock import stock
 from tnt.model.backbone import Backbone, Layer
 from tnt.model.blocks import TNTBlock
-from tnt.model.config import TNTConfig
+from tnt.model.config import NO_OUTPUTS, TNTConfig
+from tnt.model.dense import DenseHead
 from tnt.model.embeddings import SentenceEmbedding, WordEmbedding
-from tnt.model.layers import Linear
+from tnt.model.layers import Linear, in_own_units, pool
 from tnt.model.origin import PARTS, record_untrained, untrained_parts
 
 
@@ -21,6 +21,7 @@ class TNT(Backbone):
 
     (batch, in_chans, height, width) -> (batch, num_classes), for any height and width.
     With `num_classes=0` the result is the class token, (batch, d).
+    With `pool="none"` it has the logits of each pixel, (batch, num_classes, height, width).
     """
 
     def __init__(self, config: TNTConfig) -> None:
@@ -38,6 +39,8 @@ class TNT(Backbone):
 
     @class_token_where_possible
     def forward(self, images: Tensor) -> Tensor:
+        if self.config.is_dense and self.config.num_classes:
+            return self.head(*self._words_and_sentences(images, self.blocks), images)
         return self.forward_head(self.forward_features(images))
 
     def forward_features(self, images: Tensor) -> Tensor:
@@ -48,28 +51,33 @@ class TNT(Backbone):
         """Logits from `forward_features`' result or, with `pre_logits`, what the head would read."""
         if features.ndim != 3:
             raise ValueError(f"expected features of shape (batch, tokens, d), got {tuple(features.shape)}")
-        pooled = features[:, 0]
-        if self.config.pool == "token+mean":
-            pooled = torch.cat([pooled, features[:, 1:].mean(dim=1)], dim=1)
-        return pooled if pre_logits else self.head(pooled)
+        if self.config.is_dense and self.config.num_classes and not pre_logits:
+            raise ValueError("a dense head reads the words and pixels too: call the model itself")
+        pooled = pool(features, self.config)
+        return pooled if pre_logits else in_own_units(self.head(pooled), self.config)
 
     def _embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         words = self.word_embedding(images)
         return words, self.drop(self.sentence_embedding(words, images))
 
     def _encode(self, images: Tensor, layers: Iterable[Layer]) -> Tensor:
+        return self._words_and_sentences(images, layers)[1]
+
+    def _words_and_sentences(self, images: Tensor, layers: Iterable[Layer]) -> tuple[Tensor, Tensor]:
         words, sentences = self._embed(images)
         for layer in layers:
             words, sentences = self._run(layer, words, sentences)
-        return self.norm(sentences)
+        return words, self.norm(sentences)
 
     def reset_classifier(self, num_classes: int) -> None:
         """Puts a new, untrained head in place and forgets the class names. 0 removes the head."""
-        self.config = self.config.replace(num_classes=num_classes, class_names=None)
+        self.config = self.config.replace(num_classes=num_classes, **NO_OUTPUTS)
         self.head = new_head(self.config).to(self.sentence_embedding.class_token).train(self.training)
         if not self.sentence_embedding.class_token.is_meta:
             record_untrained(self, {*untrained_parts(self), "head"})
 
 
 def new_head(config: TNTConfig) -> nn.Module:
-    return Linear(config.pooled_dim, config.num_classes) if config.num_classes else nn.Identity()
+    if not config.num_classes:
+        return nn.Identity()
+    return DenseHead(config) if config.is_dense else Linear(config.pooled_dim, config.num_classes)

@@ -12,6 +12,13 @@ from tnt.model.network import TNT, new_head
 from tnt.model.origin import Part, record_untrained
 from tnt.weights.files import State
 
+_READ_PIXELS = {
+    "word_embedding.proj.weight",
+    "word_embedding.proj.steps.0.weight",
+    "sentence_embedding.from_pixels.weight",
+    "head.fine.from_pixels.weight",
+}
+
 
 def build(
     state: State, config: TNTConfig, wanted: TNTConfig | None = None, untrained: Collection[Part] | None = None
@@ -28,7 +35,7 @@ def build(
         model = check(state, wanted)
     model.load_state_dict(state, assign=True)
     if untrained is not None:
-        record_untrained(model, untrained if model.config.num_classes == config.num_classes else {*untrained, "head"})
+        record_untrained(model, untrained if same_head(config, model.config) else {*untrained, "head"})
     return model.eval()
 
 
@@ -68,16 +75,21 @@ def check(state: State, config: TNTConfig) -> TNT:
 
 def adapt(state: State, config: TNTConfig, wanted: TNTConfig) -> State:
     """Fits the head, the input channels and the sentence positions to `wanted`."""
-    if wanted.num_classes != config.num_classes:
+    if not same_head(config, wanted):
         state = {key: tensor for key, tensor in state.items() if not key.startswith("head.")}
         state.update(new_head(wanted).state_dict(prefix="head."))
     if wanted.in_chans != config.in_chans:
-        for key in state.keys() & {"word_embedding.proj.weight", "sentence_embedding.from_pixels.weight"}:
+        for key in state.keys() & _READ_PIXELS:
             state[key] = _adapt_channels(state[key], wanted.in_chans)
     if config.sentence_pos:
         key = "sentence_embedding.position"
         state[key] = resize_positions(state[key], config.grid, wanted.grid, wanted.antialias_positions)
     return state
+
+
+def same_head(config: TNTConfig, wanted: TNTConfig) -> bool:
+    """Another pooling alone is no reason to drop a head: it either fits, or is refused."""
+    return (config.num_classes, config.is_dense) == (wanted.num_classes, wanted.is_dense)
 
 
 def _adapt_channels(weight: Tensor, channels: int) -> Tensor:

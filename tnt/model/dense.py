@@ -1,0 +1,60 @@
+"""The head that gives every pixel a class."""
+
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from tnt.model.config import TNTConfig
+from tnt.model.embeddings import whole_patches, word_map
+from tnt.model.layers import Linear
+from tnt.model.stem import Convolution, resized
+
+
+class DenseHead(nn.Module):
+    """words, normalised sentence tokens, images -> (batch, num_classes, height, width)
+
+    Each sentence says what it shows, by a linear map. Its words say where: the sentence is fed back into them, and
+    convolutions over the word map, and over one twice as fine that also reads the pixels, correct the linear answer.
+    With `dense_dim=0` the linear answer is all.
+    """
+
+    def __init__(self, config: TNTConfig) -> None:
+        super().__init__()
+        self.in_chans, self.patch_size = config.in_chans, config.patch_size
+        self.coarse = Linear(config.outer_dim, config.num_classes)
+        self.fine = FineLogits(config) if config.dense_dim else None
+
+    def forward(self, words: Tensor, sentences: Tensor, images: Tensor) -> Tensor:
+        padded = whole_patches(images, self.in_chans, self.patch_size)
+        rows, cols = (side // self.patch_size for side in padded.shape[2:])
+        sentences = sentences[:, -rows * cols :].unflatten(1, (rows, cols))
+        logits = rearrange(self.coarse(sentences), "b row col k -> b k row col")
+        if self.fine is not None:
+            fine = self.fine(words, sentences, padded)
+            logits = fine + resized(logits, list(fine.shape[2:]))
+        return resized(logits, list(padded.shape[2:]))[..., : images.shape[2], : images.shape[3]]
+
+
+class FineLogits(nn.Module):
+    """words, sentences (batch, rows, columns, d), images -> logits on a map twice as fine as the words'."""
+
+    def __init__(self, config: TNTConfig) -> None:
+        super().__init__()
+        k, self.m = config.dense_dim, config.num_words
+        self.from_sentences = Linear(config.outer_dim, self.m * k)
+        self.from_words = nn.Linear(config.inner_dim, k) if config.has_words else None
+        self.mix = nn.ModuleList([Convolution(k, k), Convolution(k, k)])
+        self.to_halves = nn.Linear(k, 4 * (k // 2))
+        self.from_pixels = Convolution(config.in_chans, k // 2, halve=True)
+        self.out = Convolution(k // 2, config.num_classes)
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, words: Tensor, sentences: Tensor, images: Tensor) -> Tensor:
+        x = self.from_sentences(sentences).unflatten(3, (self.m, -1))
+        x = word_map(x if self.from_words is None else x + self.from_words(words))
+        x = resized(x, list(x.shape[2:]))
+        for step in self.mix:
+            x = x + step(F.gelu(x))
+        x = rearrange(self.to_halves(x.permute(0, 2, 3, 1)), "b h w (y x k) -> b (h y) (w x) k", y=2, x=2)
+        x = x.permute(0, 3, 1, 2) + self.from_pixels(resized(images, [2 * x.shape[1], 2 * x.shape[2]]))
+        return self.out(F.gelu(x))
