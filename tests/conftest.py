@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -39,6 +40,19 @@ def seeded():
 def instruction_set(request, monkeypatch):
     """Each build of the kernels that this processor can run."""
     monkeypatch.setattr(library, "instruction_set", request.param)
+
+
+@pytest.fixture
+def patience():
+    """Fails a test that would otherwise wait for ever, as for a pipe."""
+    if not hasattr(signal, "SIGALRM"):
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("still waiting after 30 s"))
+    signal.alarm(30)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, before)
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 import io
+import weakref
 
 import pytest
 import timm
 import torch
 from helpers import close, perturb, tiny
 from skimage import data
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import tnt
 from tnt import analysis
@@ -81,3 +83,21 @@ def test_the_sheet_for_unusual_models(overrides):
     assert len(analysis.plot_explanation(tiny(**overrides), data.coffee()).axes) == (
         4 if "inner_layers" in overrides else 8
     )
+
+
+def test_explaining_never_holds_every_attention_matrix(photos):
+    class Peak(TorchDispatchMode):
+        alive, most = weakref.WeakValueDictionary(), 0
+
+        def __torch_dispatch__(self, operator, _, arguments=(), options=None):
+            result = operator(*arguments, **options or {})
+            if isinstance(result, torch.Tensor) and result.nbytes > 2**20:
+                self.alive[result.data_ptr()] = result.untyped_storage()
+                self.most = max(self.most, sum(each.nbytes() for each in self.alive.values()))
+            return result
+
+    model = tiny(img_size=128, depth=12, outer_heads=8)
+    with Peak() as peak:
+        analysis.plot_explanation(model, photos / "red/0.png")
+    one_layer = 8 * 257**2 * 4
+    assert one_layer <= peak.most < 4 * one_layer

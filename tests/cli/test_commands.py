@@ -1,9 +1,12 @@
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
+from helpers import tiny
 from PIL import Image
 
 import tnt
@@ -63,6 +66,7 @@ def test_explain_and_export(run, trained_run, photos, tmp_path):
         ("train photos --out photos/run", "inside"),
         ("train photos --out run --pretrained --model tnt_nano", "no published weights"),
         ("train photos --out run --batch-size 0", "batch_size"),
+        ("train photos --out run --img-size 100000000", "img_size=100000000"),
         ("eval RUN .", "unknown classes: 'photos'"),
         ("info tnt_huge", "tnt_huge"),
         ("info photos/red/0.png", "not a weights file"),
@@ -89,3 +93,27 @@ from tnt import *
 assert not {"matplotlib", "huggingface_hub", "onnx", "timm", "transformers"} & set(sys.modules)
 """
     assert "--resume" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's file names")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict saved photos",
+        "predict saved photos --json",
+        "eval saved photos --skip-unreadable",
+        "eval saved photos --skip-unreadable --json",
+        "eval saved photos",
+        "info saved",
+        "info saved --json",
+        "train photos --out run --model saved --epochs 1 --skip-unreadable --workers 0",
+    ],
+)
+def test_names_reach_the_terminal_as_plain_text(run, photos, monkeypatch, command):
+    monkeypatch.chdir(photos.parent)
+    name = os.fsdecode(b"red\x1b[2J\xc2\x9b\xe9")
+    (photos / "red/0.png").write_text("no image")
+    (photos / "red").rename(photos / name)
+    tnt.save(tiny(class_names=["blue", "green", name]), "saved")
+    printed = "".join(run(*command.split())[1:])
+    assert re.search(r"red\\(x|u00)1b\[2J", printed) and printed.replace("\n", "").isprintable()
