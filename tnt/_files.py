@@ -49,10 +49,17 @@ def to_json(value: object, indent: int | None = None) -> str:
     return UNSAFE.sub(lambda match: "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}", text)
 
 
+def require_regular(path: Path) -> None:
+    """Reading a pipe or a device could wait for ever."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is no regular file")
+
+
 def read_json(path: Path) -> Document:
+    require_regular(path)
     try:
         value = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise ValueError(f"{path} must hold a JSON object, not a {type(value).__name__}")

@@ -31,7 +31,7 @@ def first_step(tmp_path):
         def note(module, arguments):
             if not module.training:
                 raise SeenEnough
-            inputs.setdefault(type(module), []).append(arguments[0].detach())
+            inputs.setdefault(type(module), []).append(arguments[0])
 
         pairs = [(image, label) for label, image in enumerate(images)]
         options = {**PLAIN, "val": pairs, "batch_size": 64, "overwrite": True, **settings}

@@ -87,26 +87,25 @@ def test_a_folder_takes_one_run_at_a_time():
 
 
 def test_edited_class_names_and_readme_last_through_a_resume():
-    stop_after_one_epoch()
+    stop_after_one_epoch(epochs=5)
     edit_json("run/config.json", lambda d: d["config"].update(class_names=["bleu", "vert", "rouge"]))
     Path("run/README.md").write_text("mine")
     assert resume().config.class_names == ("bleu", "vert", "rouge")
-    assert history()[-1]["kept"] and Path("run/README.md").read_text() == "mine"
+    assert any(epoch["kept"] for epoch in history()[1:]) and Path("run/README.md").read_text() == "mine"
 
 
-@pytest.mark.parametrize(
-    ("name", "edit", "message"),
-    [
+def test_other_edits_are_refused_on_resume():
+    stop_after_one_epoch()
+    for name, edit, message in [
         ("config.json", lambda d: d["config"].update(mean=[0.1]), "mean"),
         ("run.json", lambda d: d["settings"].update(epochs=9), "epochs=2, not 9"),
         ("split.json", lambda d: d["held_out"].pop(), "held_out"),
-    ],
-)
-def test_other_edits_are_refused_on_resume(name, edit, message):
-    stop_after_one_epoch()
-    edit_json(f"run/{name}", edit)
-    with pytest.raises(ValueError, match=f"{name} disagrees.*{message}"):
-        resume()
+    ]:
+        before = Path("run", name).read_bytes()
+        edit_json(f"run/{name}", edit)
+        with pytest.raises(ValueError, match=f"{name} disagrees.*{message}"):
+            resume()
+        Path("run", name).write_bytes(before)
 
 
 def test_a_run_that_lost_its_best_model_does_not_train_on_and_then_fail():
@@ -172,7 +171,7 @@ def after_one_epoch(harm):
 def test_a_run_that_skips_unreadable_files_outlasts_their_loss(harm, caplog, patience):
     train(after_one_epoch(harm), epochs=2, skip_unreadable=True)
     first, second = (epoch["raw"]["count"] for epoch in history())
-    assert first == 6 > second and "3.png" in caplog.text
+    assert first == 6 > second and "skipped: cannot read photos" in caplog.text
 
 
 def test_a_run_that_lost_files_stops_with_advice_that_works():

@@ -20,18 +20,18 @@ import tnt
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """The files that the server offers, by (repository, name)."""
+    """The files that the server offers, by (repository, name). A number is an error's status."""
     files = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             repository, _, rest = self.path[1:].partition("/resolve/")
-            body = files.get((repository, rest.partition("/")[2]))
-            self.send_response(404 if body is None else 200)
+            body = files.get((repository, rest.partition("/")[2]), 404)
+            status, body = (body, b"") if isinstance(body, int) else (200, body)
+            self.send_response(status)
             self.send_header("X-Repo-Commit", "a" * 40)
-            if body is None:
+            if status == 404:
                 self.send_header("X-Error-Code", "EntryNotFound")
-            body = body or b""
             self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -90,12 +90,30 @@ def test_no_weights_is_an_error_that_shows_the_way(hub, monkeypatch):
         tnt.tnt_b(pretrained=True)
 
 
+def unless_refused(download):
+    """Skips if the hub says that it will not give the files. Any other failure is ours to look into."""
+    try:
+        return download()
+    except OSError as error:
+        cause = error
+        while cause is not None:
+            if getattr(getattr(cause, "response", None), "status_code", None) in (401, 403, 429):
+                pytest.skip(f"the hub refused: {error}")
+            cause = cause.__cause__
+        raise
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(403, pytest.skip.Exception), (404, OSError)])
+def test_only_a_refusal_skips(hub, status, outcome):
+    hub["timm/tnt_s_patch16_224.in1k", "config.json"] = status
+    with pytest.raises((OSError, pytest.skip.Exception)) as raised:
+        unless_refused(partial(tnt.tnt_s, pretrained=True))
+    assert raised.type is outcome
+
+
 @pytest.mark.hub
 @pytest.mark.parametrize("factory", [tnt.tnt_s, tnt.tnt_b, partial(tnt.tnt_s, design="legacy")])
 def test_the_published_weights_know_a_cat(factory):
-    try:
-        model = factory(pretrained=True)
-    except OSError as error:
-        pytest.skip(f"the hub refused: {error}")
+    model = unless_refused(partial(factory, pretrained=True))
     with torch.no_grad():
         assert 281 <= model(tnt.preprocess(model, data.chelsea())[None]).argmax() <= 285

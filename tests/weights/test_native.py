@@ -42,7 +42,7 @@ def test_the_card_follows_the_model_until_it_is_edited(tmp_path):
     assert card.read_text().endswith("My notes")
 
 
-@pytest.mark.parametrize("renames", [0, 1, 2])
+@pytest.mark.parametrize("renames", [0, 1])
 @pytest.mark.parametrize("classes", [3, 5])
 def test_interrupted_saves_leave_the_earlier_model(tmp_path, monkeypatch, renames, classes):
     earlier, later, replace = tiny(), tiny(num_classes=classes), os.replace

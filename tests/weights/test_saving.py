@@ -131,7 +131,7 @@ def test_an_edit_that_the_weights_contradict_is_refused(tmp_path, edit, message)
         tnt.load(tmp_path)
 
 
-def test_weights_from_elsewhere_beside_our_config_are_refused_if_they_do_not_fit(tmp_path):
+def test_weights_beside_another_models_config_load_only_as_a_file(tmp_path):
     tnt.save(tiny(), tmp_path / "one")
     tnt.save(tiny(outer_heads=4), tmp_path / "two")
     shutil.copy(tmp_path / "two/config.json", tmp_path / "one")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,9 @@ def evaluating(model: M, own_hooks: bool = False) -> Iterator[M]:
 
     Other threads may be using the model, so where anything must change, this is a twin that shares its tensors.
     """
+    inside = private.uncompiled(model)
+    if inside.training:  # a compiled wrapper's twin would still run the original
+        model = cast(M, inside)
     parts = list(model.modules())
     with torch.no_grad():
         if not any("forward" in vars(part) for part in parts):

@@ -48,7 +48,7 @@ The first class names (`config.json` has them all):
 def write_card(folder: Path, config: TNTConfig, parameters: int) -> None:
     path = folder / CARD
     if path.exists():
-        text = path.read_text(encoding="utf-8", errors="replace")
+        text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
         if text != _signed(text.partition(_MARK)[0]):
             return
     # As JSON in an indented block, no name can become markup.

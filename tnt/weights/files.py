@@ -13,6 +13,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from tnt._files import require_regular
 from tnt._text import listing, log
 from tnt._threads import taking_turns
 
@@ -71,8 +72,7 @@ def weights_file(folder: Path, usual: Path) -> Path:
 
 
 def _is_safetensors(path: Path) -> bool:
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is no regular file")
+    require_regular(path)
     # By content, since files in the hub's cache have no suffix: a length, then a JSON header.
     with path.open("rb") as file:
         return file.read(9)[8:] == b"{"

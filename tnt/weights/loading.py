@@ -73,6 +73,10 @@ def _read_once(path: Path, folder: Path, ema: bool | None) -> _Found:
     if isinstance(contents, dict) and contents.get("format") == "tnt-run":
         # A run's checkpoint. Its record of what is untrained is for the run's start.
         document = {**contents["config"], "untrained": None}
+    elif header and document and path == folder and not is_ours(document):
+        raise ValueError(
+            f"{beside} does not describe the weights beside it, which tnt.save wrote: restore it, or load {weights}"
+        )
     elif header and not (is_ours(document) and (path == folder or header.get("pair_id") == document.get("pair_id"))):
         document = header
     return _Found(state_in(contents, weights, ema), document, header)

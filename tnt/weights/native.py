@@ -50,13 +50,23 @@ def write(folder: Path, config: TNTConfig, state: State, untrained: Collection[P
             with atomic(folder / WEIGHTS) as new_weights:
                 new_weights.write_bytes(data)
                 if live == folder / WEIGHTS and (folder / CONFIG).exists():
-                    os.replace(live, folder / PREVIOUS)
+                    _set_aside(live, folder / PREVIOUS)
         (folder / PREVIOUS).unlink(missing_ok=True)
         write_card(folder, config, sum(tensor.numel() for tensor in state.values()))
 
 
+def _set_aside(weights: Path, previous: Path) -> None:
+    """Where the file system has hard links the weights keep their name too, for readers that ask for the file."""
+    previous.unlink(missing_ok=True)
+    try:
+        os.link(weights, previous)
+    except OSError:
+        os.replace(weights, previous)
+
+
 @contextmanager
 def _one_writer(folder: Path) -> Iterator[None]:
+    """The file is removed while it is locked. filelock notices that in a waiting writer, and locks a new one."""
     with FileLock(folder / ".saving"):
         try:
             yield
