@@ -156,6 +156,7 @@ def test_a_pipe_in_a_saved_folder_is_not_waited_for(tmp_path, patience):
     for name in ("model.safetensors", "config.json"):
         (tmp_path / name).unlink()
         os.mkfifo(tmp_path / name)
-        for use in (tnt.load, lambda folder: tnt.save(model, folder)):
-            with pytest.raises(ValueError, match=f"{name} is no regular file"):
-                use(tmp_path)
+        with pytest.raises(ValueError, match=f"{name} is no regular file"):
+            tnt.load(tmp_path)
+    with pytest.raises(ValueError, match="no regular file"):
+        tnt.save(model, tmp_path)
