@@ -29,6 +29,7 @@ from tnt.accelerate import backends, inner, switch
 from tnt.accelerate.attention import attend
 from tnt.accelerate.backend import Inner
 from tnt.accelerate.triton.backend import Triton
+from tnt.accelerate.triton.precision import dot_dtype
 from tnt.deploy import graphs
 
 cuda = pytest.mark.cuda
@@ -148,6 +149,25 @@ def test_graphs_give_each_thread_its_own_result(monkeypatch, caplog):
     close(pickle.loads(pickle.dumps(fast))(batches[0].cuda()).cpu(), expected[0], 5e-3)
 
 
+@cuda
+@pytest.mark.parametrize("dtype", [F16, torch.int8], ids=str)
+def test_optimize_in_fewer_bits(dtype):
+    model, images = tiny(inner_dim=12), torch.randn(2, 3, 16, 16)
+    fast = tnt.optimize(copy.deepcopy(model).cuda(), dtype)
+    close([fast(images.cuda()).cpu() for _ in range(4)], [model(images)] * 4, 0.1)
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [(BF16, BF16), (F16, F16), (F32, F32), (torch.int8, F32)], ids=str)
+def test_an_optimised_copy_keeps_the_triton_kernel_and_its_dtype(dtype, expected, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setitem(backends.BACKENDS, "cpu", backend := Triton())
+    backend.installed = True
+    fast = tnt.optimize(tiny(), dtype)
+    with tnt.use_kernel(True):
+        other = pickle.loads(pickle.dumps(fast))
+    assert [dot_dtype(each.network.blocks[0].inner.call) for each in (fast, other)] == [expected] * 2
+
+
 class OnCuda(torch.Tensor):
     is_cuda = True
 
@@ -194,6 +214,13 @@ def test_graphs_need_the_opt_in_and_a_small_batch_on_cuda(captures):
         with tnt.use_kernel(True):
             cache(network, images_of(1))
     assert captures == []
+
+
+def test_an_optimised_model_replays_its_graphs(monkeypatch):
+    monkeypatch.setattr(graphs, "_pays", lambda images: True)
+    monkeypatch.setattr(graphs, "_Graph", lambda *_: SimpleNamespace(replay=lambda images: torch.zeros(1)))
+    fast = tnt.optimize(tiny())
+    assert [fast(torch.randn(2, 3, 16, 16)).shape for _ in range(3)] == [(2, 3), (2, 3), (1,)]
 
 
 def test_a_failed_capture_warns_once(captures, caplog):

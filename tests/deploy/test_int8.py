@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import tnt
 from tnt.accelerate.cpu import library
-from tnt.deploy.quantized_onnx import quantize
+from tnt.deploy import exporting
 
 
 def error(got, expected):
@@ -60,10 +60,9 @@ def test_a_pickle_is_small_and_runs_with_and_without_the_kernels(monkeypatch):
 
 def test_onnx(tmp_path):
     model, images, path = with_outliers(), torch.randn(8, 3, 16, 16), tmp_path / "model.onnx"
-    tnt.export(model, path)
-    proto = onnx.load(path)
-    small = quantize(proto)
-    assert proto == onnx.load(path) and small == quantize(path)
+    assert tnt.export(model, path, torch.int8) > 1e-3
+    assert list(tmp_path.iterdir()) == [path]
+    small = path.read_bytes()
     onnx.checker.check_model(small)
 
     graph = onnx.load_from_string(small).graph
@@ -75,3 +74,32 @@ def test_onnx(tmp_path):
     assert len(json.loads(session.get_modelmeta().custom_metadata_map["class_names"])) == 20
     for batch in (images, images[:1]):
         assert error(torch.from_numpy(session.run(None, {"images": batch.numpy()})[0]), model(batch)) < 0.05
+
+
+def test_a_wrong_quantised_graph_leaves_the_earlier_file(tmp_path, monkeypatch):
+    def negated(export):
+        proto = onnx.load_from_string(export.read_bytes())
+        proto.graph.node.append(onnx.helper.make_node("Neg", ["logits"], ["negated"]))
+        proto.graph.output[0].name = "negated"
+        return proto.SerializeToString()
+
+    monkeypatch.setattr(exporting, "quantize", negated)
+    (tmp_path / "model.onnx").write_text("earlier")
+    with pytest.raises(ValueError, match="differ"):
+        tnt.export(tiny(depth=1), tmp_path / "model.onnx", torch.int8)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_model_too_narrow_for_int8_says_so(tmp_path, caplog):
+    assert tnt.export(tiny(depth=1), tmp_path / "model.onnx", torch.int8) < 1e-4
+    assert "stays float32" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "advice"),
+    [("model.pt2", torch.int8, r"end the name in \.onnx"), ("model.onnx", torch.half, "dtype")],
+)
+def test_what_cannot_be_exported_is_refused(name, dtype, advice, tmp_path):
+    with pytest.raises(ValueError, match=advice):
+        tnt.export(tiny(), tmp_path / name, dtype)
+    assert not any(tmp_path.iterdir())

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import tnt
+from tnt.accelerate import class_token
 from tnt.accelerate.cpu import library
 from tnt.accelerate.product import Product
 from tnt.deploy.swaps import swap_modules
@@ -84,6 +85,24 @@ def test_a_pickle_runs_on_a_machine_without_the_kernels(monkeypatch):
     sent = pickle.dumps(tnt.optimize(model))
     monkeypatch.setattr(library, "instruction_set", None)
     close(pickle.loads(sent)(images), model(images))
+
+
+def test_registers_get_no_fusion():
+    model, words, sentences = tiny().requires_grad_(False), torch.randn(2, 2, 2, 16, 4), torch.randn(2, 3 + 4, 16)
+    layer = model.blocks[0]
+    fused = layer.fusion(layer.inner(words)).flatten(1, 2)
+    expected = layer.outer(sentences + torch.cat([torch.zeros(2, 3, 16), fused], dim=1))
+    swap_modules(model, torch.float32)
+    close(model.blocks[0](words, sentences)[1], expected)
+
+
+def test_a_head_of_another_kind_may_read_every_token():
+    model, images, counts = tiny().requires_grad_(False), torch.randn(2, 3, 16, 16), []
+    for head in (model.head, torch.nn.Identity(), torch.nn.Tanh()):
+        model.head = head
+        swap_modules(swapped := copy.deepcopy(model), torch.float32)
+        counts.append((swapped.forward_features(images).shape[1], class_token._others_are_unseen(model)))
+    assert counts == [(1, True), (1, True), (5, False)]
 
 
 def test_a_head_that_optimize_never_heard_of_is_optimised_too():

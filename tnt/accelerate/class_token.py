@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from tnt.accelerate import stock, switch
 
@@ -24,6 +24,11 @@ def class_token_where_possible(plain: Callable[[Any, Tensor], Tensor]) -> Callab
         return self.forward_head(self._encode(images, [*body, partial(_last_layer, last)]))
 
     return forward
+
+
+def head_reads_class_token(model: Any) -> bool:
+    """A head of any other kind, such as a dense one, may be given every token."""
+    return model.config.pool == "token" and type(model.head) in (stock.KINDS["Linear"], nn.Linear, nn.Identity)
 
 
 def gathered_by_first(x: Tensor, weight: Tensor, bias: Tensor | None, heads: int) -> Tensor:
@@ -61,7 +66,7 @@ def _last_layer(layer: Any, words: Tensor, sentences: Tensor) -> tuple[Tensor, T
 
 def _others_are_unseen(model: Any) -> bool:
     return (
-        model.config.pool == "token"
+        head_reads_class_token(model)
         and not switch.why_plain()
         and not stock.is_patched(model, stock.KINDS["TNT"], "forward_features", "forward_head")
         and stock.is_stock(model.blocks[-1], "TNTBlock")

@@ -15,16 +15,19 @@ from torch import Tensor
 from tnt._files import StrPath, atomic
 from tnt._threads import taking_turns
 from tnt.deploy.prediction import require_described, require_finite
+from tnt.deploy.quantized_onnx import quantize
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 
 Runner = Callable[[Tensor], Tensor]
 _BATCH = {"images": {0: torch.export.Dim("batch", min=1)}}
+_TOLERANCES = {torch.float32: 1e-4, torch.int8: 0.25}  # of a logit, as a share of the largest if that is above 1
 
 
-def export(model: TNT, path: StrPath) -> float:
+def export(model: TNT, path: StrPath, dtype: torch.dtype = torch.float32) -> float:
     """Writes `model` as ONNX (`.onnx`) or as a `torch.export` program (`.pt2`), for any batch size.
 
+    With `torch.int8`, which is for ONNX alone, the large products have 8-bit weights. It needs no calibration.
     The file is read back, run and compared with the model before it takes its name.
     Returns the largest difference between their logits.
     """
@@ -32,6 +35,10 @@ def export(model: TNT, path: StrPath) -> float:
     write = {".onnx": _write_onnx, ".pt2": _write_program}.get(path.suffix.lower())
     if write is None:
         raise ValueError(f"{path}: the name must end in .onnx or .pt2")
+    if dtype not in _TOLERANCES:
+        raise ValueError(f"dtype must be torch.float32 or torch.int8, got {dtype!r}")
+    if dtype == torch.int8 and write is not _write_onnx:
+        raise ValueError(f"{path}: a .pt2 program cannot be int8: end the name in .onnx, or export in float32")
     if not isinstance(model, TNT):
         raise TypeError(f"expected a TNT, got {type(model).__name__}: give the model itself, not a copy or wrapper")
     if write is _write_onnx and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
@@ -45,14 +52,19 @@ def export(model: TNT, path: StrPath) -> float:
     require_described(expected, config)
     require_finite(expected, images)
 
+    def check(run: Runner, tolerance: float) -> float:
+        difference = (torch.cat([run(batch) for batch in others]) - expected).abs().max().item()
+        if not difference <= tolerance * max(1.0, expected.abs().max().item()):
+            raise ValueError(f"the export's logits differ from the model's by {difference:.3g}: {path} was not written")
+        return difference
+
     path.parent.mkdir(parents=True, exist_ok=True)
     # The exporters keep global state, and warn of their own deprecations.
     with taking_turns("warnings"), warnings.catch_warnings(action="ignore"), atomic(path) as partial:
-        run = write(model, traced.clone(), partial, _metadata(config))
-        got = torch.cat([run(batch) for batch in others])
-        difference = (got - expected).abs().max().item()
-        if not difference <= 1e-4 * max(1.0, expected.abs().max().item()):
-            raise ValueError(f"the export's logits differ from the model's by {difference:.3g}: {path} was not written")
+        difference = check(write(model, traced.clone(), partial, _metadata(config)), _TOLERANCES[torch.float32])
+        if dtype == torch.int8:
+            partial.write_bytes(quantize(partial))
+            difference = check(_onnx_runner(partial), _TOLERANCES[dtype])
     return difference
 
 
@@ -74,8 +86,6 @@ def _write_program(model: TNT, images: Tensor, path: Path, metadata: dict[str, s
 
 def _write_onnx(model: TNT, images: Tensor, path: Path, metadata: dict[str, str]) -> Runner:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # checking a file is no reason to send usage reports
-    import onnxruntime
-
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     program = torch.onnx.export(
         model, (images,), dynamic_shapes=_BATCH, input_names=["images"], output_names=["logits"], verbose=False
@@ -85,5 +95,11 @@ def _write_onnx(model: TNT, images: Tensor, path: Path, metadata: dict[str, str]
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     path.write_bytes(program.model_proto.SerializeToString())
+    return _onnx_runner(path)
+
+
+def _onnx_runner(path: Path) -> Runner:
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
     return lambda batch: torch.from_numpy(session.run(None, {"images": batch.numpy()})[0])

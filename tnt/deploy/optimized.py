@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tnt.accelerate import switch
+from tnt.deploy.graphs import Graphs
 from tnt.deploy.swaps import swap_modules
 from tnt.model.checks import check_images
 from tnt.model.network import TNT
@@ -39,6 +40,7 @@ class OptimizedTNT(nn.Module):
     def __init__(self, network: TNT) -> None:
         super().__init__()
         self.config, self.network, self.setting = network.config, network, switch.current()
+        self.graphs = Graphs()
 
     @torch.no_grad()
     @torch.compiler.disable
@@ -49,7 +51,7 @@ class OptimizedTNT(nn.Module):
         tokens = images.shape[2] * images.shape[3] / self.config.patch_size**2 + 1
         group = max(1, int(_GROUP_VALUES / tokens / self.config.outer_dim) if images.is_cpu else len(images))
         with switch.applied(self.setting), torch.autocast(images.device.type, enabled=False):
-            return torch.cat([self.network(part) for part in images.float().split(group)])
+            return torch.cat([self.graphs(self.network, part) for part in images.float().split(group)])
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)

@@ -13,22 +13,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from tnt._files import StrPath
+from tnt._text import log
 from tnt.accelerate import int8
 
 _NARROWEST = 64  # the inner blocks' products are narrower, and would only get slower
 _LONGEST_RUN = 32  # the rotation is a float32 product here, so it is kept short
 
 
-def quantize(model: Any | StrPath) -> bytes:
-    """The serialised int8 form of a float32 export, which is given as an `onnx.ModelProto` or as its path."""
+def quantize(export: Path) -> bytes:
+    """The serialised int8 form of a float32 export."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnx
     from onnxruntime.quantization import QuantType, quant_utils, quantize_dynamic
 
-    model = onnx.load_from_string(model.SerializeToString()) if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    model = onnx.load_from_string(export.read_bytes())
     products = _even_out(model.graph)
     if not products:
+        log.warning("the export stays float32: no layer of this model is %d wide, which int8 needs", _NARROWEST)
         return model.SerializeToString()
     del model.graph.value_info[:]
     quant_utils.add_pre_process_metadata(model)  # the exporter has already simplified the graph

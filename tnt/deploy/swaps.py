@@ -8,36 +8,37 @@ from torch import Tensor, nn
 
 from tnt.accelerate import backends, inner, switch
 from tnt.accelerate.backend import WORDS
-from tnt.accelerate.class_token import gathered_by_first
+from tnt.accelerate.class_token import gathered_by_first, head_reads_class_token
 from tnt.accelerate.product import FoldedLinear, Norm, Product
+from tnt.accelerate.triton.precision import multiplying_in
 from tnt.model.blocks import InnerBlock, OuterBlock, TNTBlock
 from tnt.model.layers import LayerScale, WordsToSentence
 from tnt.model.network import TNT
 
 
 def swap_modules(network: TNT, dtype: torch.dtype) -> None:
-    """Changes a float32 network in place. The fusions and outer blocks multiply in `dtype`."""
+    """Changes a float32 network in place. The fusions, outer blocks and CUDA kernels multiply in `dtype`."""
     for part in list(network.modules()):
         if isinstance(part, WordsToSentence):
             is_fusion = part is not network.sentence_embedding.from_words
             norm = "word_norm" if isinstance(part.word_norm, nn.LayerNorm) else "flat_norm"
             _fold(part, "proj", dtype if is_fusion else torch.float32, norm=norm)
-    class_token_alone = network.config.pool == "token" and not network.config.squeeze_excite
+    class_token_alone = head_reads_class_token(network) and not network.config.squeeze_excite
     for index, layer in enumerate(network.blocks):
         assert isinstance(layer, TNTBlock)
         is_last = index == len(network.blocks) - 1
         network.blocks[index] = FusedLayer(layer, FusedOuterBlock(layer.outer, dtype, class_token_alone and is_last))
-    _swap_the_rest(network)
+    _swap_the_rest(network, dtype)
 
 
-def _swap_the_rest(parent: nn.Module) -> None:
+def _swap_the_rest(parent: nn.Module, dtype: torch.dtype) -> None:
     for name, part in parent.named_children():
         if isinstance(part, InnerBlock):
-            parent.set_submodule(name, FusedInnerBlock(part))
+            parent.set_submodule(name, FusedInnerBlock(part, dtype, switch.current()))
         elif isinstance(part, nn.Linear):
             _fold(parent, name, torch.float32)
         else:
-            _swap_the_rest(part)
+            _swap_the_rest(part, dtype)
 
 
 def _fold(parent: nn.Module, name: str, dtype: torch.dtype, **neighbours: Any) -> Product:
@@ -80,7 +81,7 @@ def _take(parent: nn.Module, name: str) -> nn.Module | None:
 
 
 class FusedLayer(nn.Module):
-    """A `TNTBlock` that adds the fusion without first padding it for the class token."""
+    """A `TNTBlock` that adds the fusion without first padding it for the tokens before the sentences."""
 
     def __init__(self, plain: TNTBlock, outer: "FusedOuterBlock") -> None:
         super().__init__()
@@ -90,8 +91,10 @@ class FusedLayer(nn.Module):
         if self.inner is None or self.fusion is None:
             return words, self.outer(sentences)
         words, joined = self.inner(words), torch.empty_like(sentences)
-        joined[:, 0] = sentences[:, 0]
-        torch.add(sentences[:, 1:], self.fusion(words).flatten(1, 2), out=joined[:, 1:])
+        fused = self.fusion(words).flatten(1, 2)
+        prefix = sentences.shape[1] - fused.shape[1]
+        joined[:, :prefix] = sentences[:, :prefix]
+        torch.add(sentences[:, prefix:], fused, out=joined[:, prefix:])
         return words, self.outer(joined)
 
 
@@ -139,16 +142,19 @@ class ClassTokenAttention(nn.Module):
 class FusedInnerBlock(nn.Module):
     """Calls the back end directly: the checks for hooks and the operator's overhead would show with one image."""
 
-    def __init__(self, block: InnerBlock) -> None:
+    def __init__(self, block: InnerBlock, dtype: torch.dtype, setting: switch.Setting) -> None:
         super().__init__()
-        self.block = block
-        self.call = inner.plan(block, block.norm1.weight.new_empty(0, WORDS, block.dim))
+        self.block, self.dtype, self.setting = block, dtype, setting
+        with switch.applied(setting):
+            self.call = inner.plan(block, block.norm1.weight.new_empty(0, WORDS, block.dim))
+        if not isinstance(self.call, str) and self.call.words.is_cuda and dtype.is_floating_point:
+            self.call = self.call._replace(weights=multiplying_in(self.call.weights, dtype))
 
     def forward(self, words: Tensor) -> Tensor:
         if isinstance(self.call, str) or words.shape[-2] != WORDS or not switch.current().enabled:
             return self.block(words)
         return backends.of_device(words).inner_forward(self.call._replace(words=words.flatten(0, -3))).view(words.shape)
 
-    def __reduce__(self) -> tuple[type, tuple[InnerBlock]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """A copy looks for a kernel anew, on the machine that it lands on."""
-        return FusedInnerBlock, (self.block,)
+        return FusedInnerBlock, (self.block, self.dtype, self.setting)
