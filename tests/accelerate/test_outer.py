@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import tnt
 from tnt.accelerate.attention import attend_unfused, split_heads
-from tnt.accelerate.cpu import attention, library, linear, panels, rows
+from tnt.accelerate.cpu import attention, library, linear, panels, rows, weight_gradient
 
 DTYPES = st.sampled_from([(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
-on_avx2 = pytest.mark.skipif(library.instruction_set != "avx2", reason="training uses our attention with AVX2 alone")
+on_x86 = pytest.mark.skipif(library.instruction_set in (None, "baseline"), reason="needs the AVX2 or AVX-512 kernels")
 
 
 @pytest.mark.kernel
@@ -43,7 +43,7 @@ def test_nan_stays_in_its_head(instruction_set):
         assert result.isnan().flatten(2).any(2).tolist() == [[False, True], [True, False], [False, False]]
 
 
-@on_avx2
+@on_x86
 def test_an_outer_block_trains_on_our_attention_and_has_every_derivative():
     block, x = perturb(tnt.OuterBlock(8, 2)), torch.randn(2, 5, 8, requires_grad=True)
 
@@ -105,6 +105,15 @@ def test_product_in_bfloat16(count, pairs, wide):
         torch.testing.assert_close(got.double(), wanted, rtol=rounding, atol=1e-4, equal_nan=True)
 
 
+@pytest.mark.kernel
+@given(st.integers(1, 400), st.integers(1, 10), st.integers(1, 30))
+def test_weight_gradient(instruction_set, tokens, down, across):
+    torch.manual_seed(0)
+    dy, x = torch.randn(16 * down, tokens).T, torch.randn(tokens, 16 * across)
+    got = [t.double() for t in weight_gradient.compute(dy, x)]
+    close(got, [dy.double().T @ x.double(), dy.double().sum(0)])
+
+
 @pytest.mark.parametrize(("inputs", "outputs"), [(128, 256), (256, 128)])
 def test_linear_has_first_and_second_gradients_and_allows_work_in_place(inputs, outputs, monkeypatch):
     monkeypatch.setattr(linear, "_ONEDNN_IS_FASTER", linear.HAS_ONEDNN)
@@ -113,8 +122,9 @@ def test_linear_has_first_and_second_gradients_and_allows_work_in_place(inputs, 
     def results(function, dtype):
         leaves = [tensor.to(dtype).detach().requires_grad_() for tensor in tensors]
         out = function(*leaves).tanh_()
+        alone = torch.autograd.grad(out.sum(), leaves, retain_graph=True)
         first = torch.autograd.grad(out.sum(), leaves, create_graph=True)
-        return [out, *first, *torch.autograd.grad(sum(g.square().sum() for g in first), leaves)]
+        return [out, *alone, *first, *torch.autograd.grad(sum(g.square().sum() for g in first), leaves)]
 
     ours = results(linear.linear, torch.float32)
     for got, expected in zip(ours, results(F.linear, torch.float64), strict=True):

@@ -10,7 +10,8 @@ from tnt.accelerate import private
 from tnt.accelerate.attention import attend_unfused
 from tnt.accelerate.cpu import library
 
-_MOST_VALUES = 40_000  # in one head's keys; more leave the cache, and torch's attention, which tiles them, wins
+# In one head's keys, for each build. More leave the cache, and torch's attention, which tiles them, may win.
+_MOST_VALUES: dict[str | None, int] = {"avx2": 40_000, "avx512": 128_000}
 
 
 class _Heads(ctypes.Structure):
@@ -43,13 +44,13 @@ def backward(q: Tensor, k: Tensor, v: Tensor, grad: Tensor) -> list[Tensor]:
 def suits_training(q: Tensor, k: Tensor, v: Tensor) -> bool:
     """Whether `WithGradients` can take these, and has been measured to beat torch's attention."""
     return (
-        library.instruction_set == "avx2"
+        library.instruction_set in _MOST_VALUES
         and not torch.compiler.is_compiling()  # the compiler makes its own choice
         and torch.backends.cuda.flash_sdp_enabled()  # `sdpa_kernel` sets this for CPUs too
         and not torch.is_autocast_enabled("cpu")
         and q.dtype == torch.float32
         and _fit(q, k, v)
-        and k.shape[2] * k.shape[3] <= _MOST_VALUES
+        and k.shape[2] * k.shape[3] <= _MOST_VALUES[library.instruction_set]
         and not any(map(private.is_batched, (q, k, v)))
     )
 

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tnt.accelerate import private
+from tnt.accelerate.cpu import weight_gradient
 from tnt.accelerate.switch import why_plain
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -20,7 +21,13 @@ _LEAST_WORK = 2**23  # multiply-adds; below this oneDNN's set-up costs more than
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if (
+    if not _suits(x, weight):
+        return F.linear(x, weight, bias)
+    return _Linear.apply(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
+
+
+def _suits(x: Tensor, weight: Tensor) -> bool:
+    return not (
         not _ONEDNN_IS_FASTER
         or torch.compiler.is_compiling()  # the compiler makes its own choice
         or why_plain(x, weight)
@@ -31,27 +38,36 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         or torch.is_autocast_enabled("cpu")
         or x.numel() * weight.shape[0] < _LEAST_WORK
         or x.shape[-1] != weight.shape[1]
-    ):
-        return F.linear(x, weight, bias)
-    return _Linear.apply(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
+    )
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    dense = weight if weight.T.is_contiguous() else weight.contiguous()  # oneDNN reads a dense matrix or its transpose
+    return private.onednn_linear(x, dense, None if bias is None else bias.contiguous())
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
-        # oneDNN reads a dense matrix or its transpose.
-        dense = weight if weight.T.is_contiguous() else weight.contiguous()
-        bias = None if bias is None else bias.contiguous()
-        return private.onednn_linear(x, dense, bias)
+        return _product(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         x, weight = ctx.saved_tensors
+        wants_x, wants_weight, wants_bias = ctx.needs_input_grad
+        first_order = not torch.is_grad_enabled()  # no create_graph=True
+        if wants_weight and first_order and _suits(grad, weight.T) and weight_gradient.suits(*weight.shape):
+            gradients = weight_gradient.compute(grad, x)
+            return (
+                _product(grad, weight.T, None) if wants_x else None,
+                gradients[0],
+                gradients[1] if wants_bias else None,
+            )
         dx = dweight = None
         with torch.autocast("cpu", enabled=False):
-            if ctx.needs_input_grad[0]:
+            if wants_x:
                 dx = linear(grad, weight.T, None)
-            if ctx.needs_input_grad[1]:  # the first operand gets copied, so it is the narrower one
+            if wants_weight:  # the first operand gets copied, so it is the narrower one
                 dweight = linear(grad.T, x.T, None) if grad.shape[1] <= x.shape[1] else linear(x.T, grad.T, None).T
-        return dx, dweight, grad.sum(0) if ctx.needs_input_grad[2] else None
+        return dx, dweight, grad.sum(0) if wants_bias else None

@@ -27,17 +27,17 @@ inline void multiply_tiles(const Product& p, int first, int end, int l) {
     float* out = p.out + first * out_stride + l;
     const float *a = p.a + first * A_ROW, *b = p.b + l;
     Vec sums[TALL * WIDE];
-#pragma GCC unroll 16
+#pragma GCC unroll 24
     for (int i = 0; i < TALL * WIDE; i++) sums[i] = p.bias ? splat(p.bias[first + i / WIDE]) : Vec{};
     for (int k = 0; k < depth; k++, a += a_step, b += b_stride) {
-#pragma GCC unroll 16
+#pragma GCC unroll 24
       for (int i = 0; i < TALL * WIDE; i++) fused_add(sums[i], splat(a[i / WIDE * A_ROW]), load(b + i % WIDE * LANES));
     }
     if (p.add) {
-#pragma GCC unroll 16
+#pragma GCC unroll 24
       for (int i = 0; i < TALL * WIDE; i++) sums[i] += load(out + i / WIDE * out_stride + i % WIDE * LANES);
     }
-#pragma GCC unroll 16
+#pragma GCC unroll 24
     for (int i = 0; i < TALL * WIDE; i++) store(out + i / WIDE * out_stride + i % WIDE * LANES, sums[i]);
   }
 }
