@@ -1,6 +1,9 @@
+from . import analysis as analysis
+from . import integrations as integrations
 from .accelerate.switch import use_kernel as use_kernel
 from .data.folders import ImageFolder as ImageFolder
 from .data.transforms import preprocess as preprocess
+from .deploy.embedding import embed as embed
 from .deploy.exporting import export as export
 from .deploy.optimized import optimize as optimize
 from .deploy.prediction import predict as predict
@@ -17,6 +20,7 @@ from .model.embeddings import WordEmbedding as WordEmbedding
 from .model.network import TNT as TNT
 from .training.api import train as train
 from .training.evaluation import evaluate as evaluate
+from .training.overview import inspect_data as inspect_data
 from .weights.loading import load as load
 from .weights.native import save as save
 from .weights.vit import from_vit as from_vit

@@ -1,14 +1,17 @@
 """Putting users' text into figures, and figures into files."""
 
+import io
 import warnings
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
 
-from tnt._files import atomic
+from tnt._files import StrPath, atomic
 from tnt._threads import taking_turns
 
 
@@ -27,10 +30,38 @@ def literal(text: str, as_text: bool = False) -> tuple[str, dict[str, Any]]:
     return shown, {"parse_math": False, "usetex": False, "fontfamily": list(found)}
 
 
+def contact_sheet(panels: Sequence[tuple[np.ndarray, str]]) -> Figure:
+    """RGB pictures with their captions."""
+    across, (height, width) = min(6, len(panels)), panels[0][0].shape[:2]
+    down = -(-len(panels) // across)
+    figure = Figure(figsize=(2.2 * across, (min(2.2 * height / width, 4.4) + 0.3) * down), layout="constrained")
+    for place, (picture, caption) in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, place, xticks=[], yticks=[])
+        axes.imshow(picture)
+        text, properties = literal(caption if len(caption) <= 30 else caption[:29] + "…")
+        axes.set_title(text, size=9, **properties)
+    return figure
+
+
+def require_figure_name(name: StrPath) -> Path:
+    path = Path(name).expanduser()
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
+        raise ValueError(f"{path}: the name must end in .png, .jpg, .svg or .pdf")
+    return path
+
+
 def save_figure(figure: Figure, path: Path) -> None:
-    with taking_turns("warnings"), warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}), atomic(path) as new:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as new:
+        new.write_bytes(figure_bytes(figure, path.suffix[1:].lower()))
+
+
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    with taking_turns("warnings"), warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(new, dpi=100)
+        figure.savefig(buffer, format=kind, dpi=100)
+    return buffer.getvalue()
 
 
 @cache

@@ -34,6 +34,12 @@ def checked(kind: type, values: Mapping[str, Any], noun: str) -> dict[str, Any]:
     return values
 
 
+def names_of(given: object) -> tuple[str, ...]:
+    """None, one name or number, or several."""
+    several = () if given is None else given if isinstance(given, list | tuple) else [given]
+    return tuple(map(str, several))
+
+
 @cache
 def _rules(kind: type) -> dict[str, tuple[TypeAdapter[Any], str]]:
     """Each field is a Literal, or is annotated last with a description."""

@@ -8,7 +8,8 @@ import pytest
 from helpers import COLOURS, write_classes
 
 import tnt
-from tnt.data.sources.base import Request
+from tnt.data.labels import Request
+from tnt.tasks.classify import OneClass
 from tnt.data.splits import both_splits
 
 

@@ -12,10 +12,19 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from tnt._text import log
 from tnt.cli.common import complain
 from tnt.cli.inspect import explain, export, info
-from tnt.cli.predict import evaluate, predict
-from tnt.cli.train import train
+from tnt.cli.predict import embed, evaluate, predict
+from tnt.cli.train import data, train
 
-_COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "info": info, "explain": explain, "export": export}
+_COMMANDS = {
+    "data": data,
+    "train": train,
+    "eval": evaluate,
+    "predict": predict,
+    "embed": embed,
+    "info": info,
+    "explain": explain,
+    "export": export,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status: int | None = tyro.extras.subcommand_cli_from_dict(
                 _COMMANDS,  # type: ignore[arg-type]
                 prog="tnt",
-                description="Train, score and ship Transformer in Transformer image classifiers.",
+                description="Train, score and ship Transformer in Transformer image models.",
                 args=arguments,
                 config=(tyro.conf.FlagCreatePairsOff,),
             )

@@ -2,8 +2,11 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import tyro
 
 from tnt._text import log, printable
 
@@ -32,14 +35,40 @@ def open_for_use(name: str) -> "TNT":
     return open_model(name, published).eval()
 
 
-@contextmanager
-def optimized(name: str, device: str | None, precision: str, no_kernel: bool) -> Iterator["OptimizedTNT"]:
-    """MODEL as `tnt.optimize` makes it, with the kernel on or off until the block ends."""
-    import torch
-
+def kernels(no_kernel: bool, gpu_kernel: bool) -> AbstractContextManager[None]:
     import tnt
-    from tnt.training.world import pick_device
 
-    target = pick_device(device)
-    with tnt.use_kernel(not no_kernel):
-        yield tnt.optimize(open_for_use(name).to(target), getattr(torch, precision))
+    if no_kernel and gpu_kernel:
+        raise ValueError("--no-kernel and --gpu-kernel contradict each other: choose one")
+    return tnt.use_kernel(not no_kernel, gpu=gpu_kernel)
+
+
+@dataclass(frozen=True)
+class Running:
+    """How a trained model is run.
+
+    Args:
+        device: cpu, cuda or mps. Unset: the best there is.
+        precision: The precision of the matrix products.
+        no_kernel: Use plain PyTorch operators only.
+        gpu_kernel: Use the Triton kernel and graphs on CUDA.
+    """
+
+    device: str | None = None
+    precision: Literal["float32", "bfloat16", "float16", "int8"] = "float32"
+    no_kernel: bool = False
+    gpu_kernel: bool = False
+
+    @contextmanager
+    def optimized(self, model: "TNT") -> Iterator["OptimizedTNT"]:
+        """The model as `tnt.optimize` makes it, with the kernels on or off until the block ends."""
+        import torch
+
+        import tnt
+        from tnt.training.world import pick_device
+
+        with kernels(self.no_kernel, self.gpu_kernel):
+            yield tnt.optimize(model.to(pick_device(self.device)), getattr(torch, self.precision))
+
+
+RunFlags = Annotated[Running, tyro.conf.arg(name="")]

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Literal
 
 from tnt._files import to_json
 from tnt._text import listing
@@ -38,35 +39,35 @@ def info(model: str, /, json: bool = False, no_kernel: bool = False) -> None:
     print(f"inner blocks: {facts['inner_path']}")
 
 
-def explain(model: str, image: Path, /, out: Path) -> None:
-    """Draw a sheet with the prediction for one image, and where the model looked.
+def explain(model: str, image: Path, /, out: Path, label: str | None = None) -> None:
+    """Draw a sheet with the prediction for one image, and the evidence for it.
 
     Args:
         model: A preset, file, folder or hub id.
         image: The photo.
         out: The file to write: .png, .jpg, .svg or .pdf.
+        label: The class or column to show the evidence for. Unset: the likeliest.
     """
-    if out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
-        raise ValueError(f"{out}: the name must end in .png, .jpg, .svg or .pdf")
-    if out.exists() and out.samefile(image):
-        raise ValueError(f"{out} is the photo itself: choose another name")
-    from tnt._drawing import save_figure
+    from tnt._drawing import require_figure_name, save_figure
     from tnt.analysis import plot_explanation
 
-    figure = plot_explanation(open_for_use(model), image)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    save_figure(figure, out)
+    if require_figure_name(out).exists() and out.samefile(image):
+        raise ValueError(f"{out} is the photo itself: choose another name")
+    save_figure(plot_explanation(open_for_use(model), image, label), out)
     say(f"wrote {out}")
 
 
-def export(model: str, /, out: Path) -> None:
+def export(model: str, /, out: Path, precision: Literal["float32", "int8"] = "float32") -> None:
     """Write a model as a file that runs without this package, and check it.
 
     Args:
         model: A preset, file, folder or hub id.
         out: The file to write: .onnx, or .pt2 for a torch.export program.
+        precision: int8 makes an ONNX file about a quarter of the size.
     """
+    import torch
+
     import tnt
 
-    difference = tnt.export(open_for_use(model), out)
+    difference = tnt.export(open_for_use(model), out, getattr(torch, precision))
     say(f"wrote {out}; its logits are within {difference:.1e} of the model's")

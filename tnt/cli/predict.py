@@ -1,102 +1,182 @@
-"""`tnt eval` and `tnt predict`."""
+"""`tnt eval`, `tnt predict` and `tnt embed`."""
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tnt._files import to_json
 from tnt._text import listing, log
-from tnt.cli.common import complain, optimized, say
+from tnt.cli.common import RunFlags, complain, open_for_use, say
 from tnt.tasks import task_of
-from tnt.training.settings import Precision
 
 
 def evaluate(
     model: str,
-    data: Path,
+    data: str,
     /,
+    running: RunFlags,
     json: bool = False,
+    report: Path | None = None,
+    image: str | None = None,
+    label: tuple[str, ...] = (),
+    unlabelled: str | None = None,
     top_k: int = 5,
     batch_size: int = 64,
+    keep_masks: bool = False,
     skip_unreadable: bool = False,
-    device: str | None = None,
-    precision: Precision = "float32",
-    no_kernel: bool = False,
 ) -> None:
     """Score a model on labelled images.
 
     Args:
         model: A preset, file, folder or hub id.
-        data: One split's folder, with one folder per class.
+        data: One split: a folder, a table, or shards.
         json: Print one JSON object.
+        report: An HTML page to write, with intervals, charts and the worst mistakes.
+        image: A table's column of image paths. Unset: that of training.
+        label: A table's columns of labels or masks. Unset: those of training.
+        unlabelled: The masks' value or class that is left out, or none. Unset: as in training.
         top_k: The k of top-k accuracy.
         batch_size: Images read at a time.
-        skip_unreadable: List unreadable images and go on without them.
-        device: cpu, cuda or mps. Unset: the best there is.
-        precision: The precision of the matrix products.
-        no_kernel: Use plain PyTorch operators only.
+        keep_masks: Score files that look like masks among the photos of class folders.
+        skip_unreadable: List unreadable images and rows, and go on without them.
     """
     import tnt
     from tnt.training.world import default_workers, pick_device
 
-    workers = default_workers(pick_device(device))
-    with optimized(model, device, precision, no_kernel) as fast:
+    workers = default_workers(pick_device(running.device))
+    with running.optimized(open_for_use(model)) as fast:
         scores = tnt.evaluate(
-            fast, data, top_k=top_k, batch_size=batch_size, skip_unreadable=skip_unreadable, workers=workers
+            fast,
+            data,
+            top_k=top_k,
+            batch_size=batch_size,
+            skip_unreadable=skip_unreadable,
+            workers=workers,
+            image=image,
+            label=label,
+            keep_masks=keep_masks,
+            unlabelled=unlabelled,
+            report=report,
         )
     if json:
         print(to_json(scores))
     else:
-        say(*task_of(fast.config).describe_scores(scores))
+        say(*task_of(fast.config).describe_scores(scores), *([f"wrote {report}"] if report else []))
 
 
 def predict(
     model: str,
     paths: tuple[str, ...],
     /,
+    running: RunFlags,
     json: bool = False,
+    csv: Path | None = None,
+    out: Path | None = None,
+    overlay: bool = False,
     top_k: int = 5,
     batch_size: int = 32,
-    device: str | None = None,
-    precision: Precision = "float32",
-    no_kernel: bool = False,
 ) -> int:
-    """Name the likeliest classes of images.
+    """Give a model's answers for images.
 
     Args:
         model: A preset, file, folder or hub id.
         paths: Image files, and folders to search at any depth.
         json: Print a line of JSON per image.
+        csv: A table to write, with a row per image.
+        out: A folder for a segmenter's masks, each named as its photo.
+        overlay: Also draw each mask over its photo, in overlays/ under --out.
         top_k: Classes per image.
         batch_size: Images read at a time.
-        device: cpu, cuda or mps. Unset: the best there is.
-        precision: The precision of the matrix products.
-        no_kernel: Use plain PyTorch operators only.
     """
-    from tnt.data.folders import find_images
+    from tnt.deploy import writing
     from tnt.deploy.prediction import predict_files
 
-    if not paths:
-        raise ValueError("give at least one image or folder")
-    files: list[str] = []
-    others: list[str] = []
-    faults = 0
-    for path in paths:
-        found = list(find_images(path, others)) if os.path.isdir(path) else [path]
-        files += found
-        if not found:
-            faults += 1
-            complain(f"{path} holds no images")
-    if others:
-        log.warning("left out non-images: %s", listing(others))
-
-    with optimized(model, device, precision, no_kernel) as fast:
-        task = task_of(fast.config)
-        for path, result in predict_files(fast, files, top_k, batch_size):
-            if isinstance(result, ValueError):
-                faults += 1
-                complain(result)
-            elif json:
-                print(to_json({"path": path, **task.prediction_json(result)}))
+    photos, network = _Photos(paths), open_for_use(model)
+    if (out and not network.config.is_dense) or (overlay and not out):
+        raise ValueError("--out takes a segmenter's masks, and --overlay needs it. For a table, use --csv")
+    if csv and csv.suffix.lower() != ".csv":
+        raise ValueError(f"{csv}: the name must end in .csv")
+    task, rows = task_of(network.config), []
+    places = writing.mask_paths(photos.files, out, overlay) if out else {}
+    with running.optimized(network) as fast:
+        for path, result in photos.sound(predict_files(fast, photos.files, top_k, batch_size)):
+            if out:
+                for place, picture in zip(
+                    places[path], task.prediction_images(result, path if overlay else None), strict=True
+                ):
+                    writing.write_image(place, picture)
+            if csv:
+                rows.append((path, task.prediction_cells(result)))
+            if json:
+                print(
+                    to_json(
+                        {
+                            "path": path,
+                            **task.prediction_json(result),
+                            **({"mask": str(places[path][0])} if out else {}),
+                        }
+                    )
+                )
             else:
                 say(f"{path}: {task.describe_prediction(result)}")
-    return 1 if faults else 0
+    if csv:
+        writing.write_csv(csv, rows)
+    return photos.status
+
+
+def embed(model: str, paths: tuple[str, ...], /, out: Path, running: RunFlags, batch_size: int = 32) -> int:
+    """Write a vector for each image: what the model's head reads.
+
+    Args:
+        model: A preset, file, folder or hub id.
+        paths: Image files, and folders to search at any depth.
+        out: The .npz file to write, with the arrays `paths` and `embeddings`.
+        batch_size: Images read at a time.
+    """
+    import numpy as np
+
+    from tnt.deploy.embedding import embed_each
+    from tnt.deploy.writing import write_embeddings
+
+    if out.suffix.lower() != ".npz":
+        raise ValueError(f"{out}: the name must end in .npz")
+    photos, network = _Photos(paths), open_for_use(model)
+    network.reset_classifier(0)
+    with running.optimized(network) as fast:
+        found = list(photos.sound(embed_each(fast, photos.files, batch_size)))
+    if found:
+        write_embeddings(out, [path for path, _ in found], np.stack([vector for _, vector in found]))
+        say(f"wrote {len(found)} embeddings to {out}")
+    return photos.status
+
+
+class _Photos:
+    """The files that PATHS name. A fault in one is reported, and the others still get their answers."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        from tnt.data.folders import find_images
+
+        if not paths:
+            raise ValueError("give at least one image or folder")
+        self.files: list[str] = []
+        self.status = 0
+        others: list[str] = []
+        for path in paths:
+            found = list(find_images(path, others)) if os.path.isdir(path) else [path]
+            self.files += found
+            if not found:
+                self._fail(f"{path} holds no images")
+        if others:
+            log.warning("left out non-images: %s", listing(others))
+
+    def sound(self, results: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+        for path, result in results:
+            if isinstance(result, ValueError):
+                self._fail(result)
+            else:
+                yield path, result
+
+    def _fail(self, problem: object) -> None:
+        self.status = 1
+        complain(problem)

@@ -1,88 +1,159 @@
-"""`tnt train`."""
+"""`tnt train` and `tnt data`."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
+import tyro
+
+from tnt._files import to_json
+from tnt.cli.common import kernels, say
 from tnt.training.settings import Precision, Recipe
 
 
+@dataclass(frozen=True)
+class Data:
+    """The flags that decide what a model sees. One that is unset is left to the recipe, or to the resumed run.
+
+    Args:
+        val: The validation data, in any form that DATA may have. Unset: DATA's own, or a share that is held out.
+        task: classify, multilabel, regress or segment. Unset: the model's, which is classify at first.
+        image: A table's column of image paths: its header, or its position from 1.
+        label: A table's columns of labels or masks.
+        group: A table's column that names related images, which then stay on one side of the split.
+        unlabelled: The masks' value or class that is left out, or none. Unset: 255, or the one past the named classes.
+        model: A preset, file, folder or hub id. Unset: tnt_nano, or tnt_s with --pretrained.
+        pretrained: Start the preset from its published ImageNet weights.
+        from_vit: Grow the model from this pretrained ViT, a hub id or folder.
+        img_size: The input in pixels: one side, or HEIGHTxWIDTH. Unset: the model's.
+        fit: crop takes a photo's centre; stretch and pad keep all of it.
+        recipe: Unset: finetune for a trained model, otherwise scratch.
+        minutes: Size the run to end after about this long.
+        seed: Seeds the weights, the split and the augmentation. Unset: 0.
+        no_flip: Never mirror images, as for text or digits.
+        turns: Also turn images by quarters, as for those that have no "up".
+        balance: Draw each class equally often. Unset: only for uneven classes in a table, or with --minutes.
+        no_balance: Draw the classes as they come.
+        keep_masks: Train on files that look like masks among the photos of class folders.
+        skip_unreadable: List unreadable images and rows, and go on without them.
+        workers: Processes that load images.
+    """
+
+    val: str | None = None
+    task: str | None = None
+    image: str | None = None
+    label: tuple[str, ...] = ()
+    group: str | None = None
+    unlabelled: str | None = None
+    model: str | None = None
+    pretrained: bool = False
+    from_vit: str | None = None
+    img_size: str | None = None
+    fit: str | None = None
+    recipe: Recipe | None = None
+    minutes: float | None = None
+    seed: int | None = None
+    no_flip: bool = False
+    turns: bool = False
+    balance: bool = False
+    no_balance: bool = False
+    keep_masks: bool = False
+    skip_unreadable: bool = False
+    workers: int | None = None
+
+    def keywords(self) -> dict[str, Any]:
+        if self.balance and self.no_balance:
+            raise ValueError("--balance and --no-balance contradict each other: choose one")
+        given = {name: value for name, value in asdict(self).items() if value is not False and value != ()}
+        given |= {name: False for name in ("flip", "balance") if given.pop(f"no_{name}", False)}
+        if self.img_size:
+            sides = self.img_size.lower().replace(",", "x").split("x")
+            if len(sides) > 2 or not all(side.removeprefix("-").isdecimal() for side in sides):
+                raise ValueError(f"--img-size takes a side, such as 224, or HEIGHTxWIDTH, not {self.img_size}")
+            given["img_size"] = tuple(map(int, sides)) if len(sides) > 1 else int(sides[0])
+        return given
+
+
+Flags = Annotated[Data, tyro.conf.arg(name="")]
+
+
+def data(data: str, /, flags: Flags, json: bool = False, out: Path | None = None) -> None:
+    """Show what training would see, and train nothing.
+
+    Args:
+        data: A folder, a table, or shards.
+        json: Print one JSON object.
+        out: A picture of real training samples to write: .png, .jpg, .svg or .pdf.
+    """
+    from tnt.training.overview import in_full, inspect_data
+
+    facts = inspect_data(data, out=out, **flags.keywords())
+    if json:
+        print(to_json(facts))
+    else:
+        say(*in_full(facts), *([f"wrote {out}"] if out else []))
+
+
 def train(
-    data: Path,
+    data: str,
     /,
     out: Path,
-    model: str | None = None,
-    pretrained: bool = False,
-    from_vit: str | None = None,
-    recipe: Recipe | None = None,
+    flags: Flags,
     epochs: int | None = None,
     batch_size: int | None = None,
     lr: float | None = None,
-    img_size: int | None = None,
-    seed: int | None = None,
-    no_flip: bool = False,
+    metric: str | None = None,
     freeze_backbone: bool = False,
-    skip_unreadable: bool = False,
+    frozen_layers: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
     device: str | None = None,
     precision: Precision | None = None,
     accumulate: int | None = None,
-    workers: int | None = None,
     grad_checkpointing: bool = False,
     compile: bool = False,
     no_kernel: bool = False,
+    gpu_kernel: bool = False,
 ) -> None:
-    """Train a classifier on folders of images.
+    """Train a model on labelled images.
 
     Args:
-        data: A folder with train/ and val/, or with one folder per class.
+        data: A folder, a table, or shards.
         out: The folder for the run and its best model.
-        model: A preset, file, folder or hub id. Unset: tnt_nano, or tnt_s with --pretrained.
-        pretrained: Start the preset from its published ImageNet weights.
-        from_vit: Grow the model from this pretrained ViT, a hub id or folder.
-        recipe: Unset: finetune for a trained model, otherwise scratch.
         epochs: Unset: follows from the number of images.
         batch_size: Images per step, over all processes. Unset: follows from the number of images.
         lr: The peak learning rate. Unset: follows from the recipe, batch size and model.
-        img_size: The side of the input in pixels. Unset: the model's.
-        seed: Seeds the weights, the split and the augmentation. Unset: 0.
-        no_flip: Never mirror images, as for text or digits.
+        metric: The validation score that chooses the best model, such as top1, balanced or macro_f1.
         freeze_backbone: Train the head alone.
-        skip_unreadable: List unreadable images and go on without them.
+        frozen_layers: Leave this many of the lowest layers as they are, to save time.
         resume: Go on with the run in --out.
         overwrite: Replace the run in --out.
         device: cpu, cuda or mps. Unset: the best there is.
         precision: Unset: mixed precision on CUDA, otherwise float32.
         accumulate: Split each batch into this many passes, to save memory.
-        workers: Processes that load images.
         grad_checkpointing: Recompute activations, to save memory.
         compile: Use torch.compile.
         no_kernel: Use plain PyTorch operators only.
+        gpu_kernel: Use the Triton kernel on CUDA.
     """
     import tnt
 
-    with tnt.use_kernel(not no_kernel):
+    with kernels(no_kernel, gpu_kernel):
         tnt.train(
             data,
             out,
-            model=model,
-            pretrained=pretrained,
-            from_vit=from_vit,
-            img_size=img_size,
+            **flags.keywords(),
             resume=resume,
             overwrite=overwrite,
             device=device,
-            recipe=recipe,
             epochs=epochs,
             batch_size=batch_size,
             lr=lr,
-            seed=seed,
+            metric=metric,
+            frozen_layers=frozen_layers,
             precision=precision,
             accumulate=accumulate,
-            workers=workers,
-            # None leaves a setting to the recipe, or to the run that is resumed.
-            flip=False if no_flip else None,
             freeze_backbone=freeze_backbone or None,
-            skip_unreadable=skip_unreadable or None,
             grad_checkpointing=grad_checkpointing or None,
             compile=compile or None,
         )

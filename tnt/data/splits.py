@@ -2,17 +2,21 @@
 
 import hashlib
 import os
-import random
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
+import torch
+
 from tnt._text import listing, log
-from tnt.data.checking import check_files
-from tnt.data.folders import match_classes
+from tnt.data.holding_out import hold_out, lookalikes
 from tnt.data.images import Unreadable
-from tnt.data.sources import open_source, open_whole
-from tnt.data.sources.base import Files, Item, Request, Source
+from tnt.data.labels import Request, stop_or_skip
+from tnt.data.sources import kind_of
+from tnt.data.sources.base import Files, Item, Listed, Source
+from tnt.data.survey import Survey, is_float_tensor, survey
 
 _ENTRY = 20  # bytes for each file in a manifest: its digest, then its target
 
@@ -22,8 +26,7 @@ class Split:
     """Some of a source's items. None stands for a file that was lost during the run."""
 
     source: Source
-    indices: Sequence[int | None]
-    relabel: list[int] | None = None
+    indices: Sequence[Any]
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -32,12 +35,11 @@ class Split:
         index = self.indices[position]
         if index is None:
             raise Unreadable("files that were lost or damaged since the run began")
-        image, target = self.source[index]
-        if self.relabel is None:
-            return image, target
-        if not 0 <= int(target) < len(self.relabel):
-            raise ValueError(f"label {target} does not fit the dataset's {len(self.relabel)} classes")
-        return image, self.relabel[int(target)]
+        return self.source[index]
+
+    def known_targets(self) -> list[Any] | None:
+        targets = self.source.known_targets()
+        return targets and [targets[index] for index in self.indices if index is not None]  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
@@ -53,46 +55,62 @@ class SplitRecord:
 
 
 @dataclass
+class Seen:
+    """The training images and targets: all of them where the source lists them, and otherwise a sample."""
+
+    images: Survey
+    targets: Sequence[Any]
+    is_prepared: bool = False  # the images are float tensors, which are used as they are
+
+
+@dataclass
 class Splits:
     train: Split
     val: Split
     record: SplitRecord
+    seen: Seen | None  # until the run is planned
     manifest: bytes = b""  # an entry for each file, the training split's first
 
 
-def one_split(data: object, names: Sequence[str], named: bool, request: Request) -> tuple[Split, list[str]]:
-    """All of `data` for a model whose outputs are `names`, and the unreadable files that were skipped."""
-    source = open_source(data, request._replace(names=names))
-    indices: Sequence[int] = range(len(source))
-    skipped: list[str] = []
-    if isinstance(source, Files):
-        digests, skipped = check_files(source.paths, request.skip_unreadable, request.workers)
-        if not (indices := [index for index in indices if source.paths[index] in digests]):
-            raise ValueError("none of the images can be read")
-    # A model without names takes a Dataset's labels as they are, if it has every class.
-    own = source.names or []
-    by_name = named or len(own) != len(names) or set(own) == set(names)
-    return Split(source, indices, _relabelling(source, names) if by_name else None), skipped
+def one_split(data: object, request: Request) -> tuple[Split, list[str]]:
+    """All of `data`, and the unreadable files and rows that were skipped."""
+    source = kind_of(data, request.targets).open(data, request)
+    if not isinstance(source, Listed):
+        return Split(source, range(len(source))), []
+    [found] = _checked([source], request)
+    if len(found.faults) == len(source):
+        raise ValueError("none of the images can be read")
+    return Split(source, _readable(found)), [*source.skipped, *map(source.where, found.faults)]
 
 
-def both_splits(data: object, val: object, default_names: Sequence[str], request: Request) -> Splits:
+def both_splits(data: object, val: object, request: Request) -> Splits:
     """Without `val`, and without a validation split in `data`, a share is held out."""
-    source, other = open_whole(data, request, val)
-    names = source.names or list(default_names)
+    source, other = kind_of(data, request.targets).open_whole(data, request, val)
     if val is not None:
-        other = open_source(val, request._replace(names=names))
-    if isinstance(source, Files) and (other is None or isinstance(other, Files)):
-        return _split_files(source, other, request)
-    if val is data:
+        other = kind_of(val, request.targets).open(val, request._replace(names=source.names, usual=source.columns))
+    if val is data and not isinstance(source, Listed):
         raise ValueError("val is the training set itself: give other images, or leave val out")
-    everything = range(len(source))
-    if other is not None:
-        given = Split(other, range(len(other)), _relabelling(other, names))
-        return Splits(Split(source, everything), given, SplitRecord(names, len(source), len(other)))
-    held = hold_out(source.strata(), everything, request.seed)
-    kept = [index for index in everything if index not in held]
-    record = SplitRecord(names, len(kept), len(held), held_out=sorted(held))
-    return Splits(Split(source, kept), Split(source, sorted(held)), record)
+    listed = [each for each in (source, other) if isinstance(each, Listed)]
+    surveys = dict(zip(map(id, listed), _checked(listed, request), strict=True))
+    first, second = surveys.get(id(source)), surveys.get(id(other))
+    indices: Sequence[int] = range(len(source))
+    if isinstance(source, Listed) and first is not None:
+        indices = _for_training(source, first)
+    if other is None:
+        train, held = _divided(source, indices, first, request.seed)
+        second = first
+    else:
+        train, held = Split(source, indices), Split(other, range(len(other)) if second is None else _readable(second))
+
+    manifest, fingerprint = b"", source.fingerprint and source.fingerprint + (held.source.fingerprint or "")
+    if first is not None and second is not None:
+        held = _apart(train, held, first, second)
+        manifest = _entries_of(train, first) + _entries_of(held, second)
+        fingerprint = hashlib.sha256(manifest).hexdigest()
+    skipped = [[*each.skipped, *_named(each, surveys[id(each)].faults, source)] for each in listed]
+    held_out = None if other else _named(source, held.indices, source)
+    record = SplitRecord(source.names, len(train), len(held), fingerprint, held_out, [*chain(*skipped)])
+    return Splits(train, held, record, _seen(train, first), manifest)
 
 
 def with_lost_files(now: Splits, before: SplitRecord, manifest: bytes) -> Splits:
@@ -102,79 +120,101 @@ def with_lost_files(now: Splits, before: SplitRecord, manifest: bytes) -> Splits
         return now
     index_of = dict(zip(entries, [*now.train.indices, *now.val.indices], strict=True))
     indices = [index_of.get(entry) for entry in earlier]
-    train = Split(now.train.source, indices[: before.train_count])
-    return Splits(train, Split(now.val.source, indices[before.train_count :], now.val.relabel), before, manifest)
+    train, val = indices[: before.train_count], indices[before.train_count :]
+    return Splits(Split(now.train.source, train), Split(now.val.source, val), before, now.seen, manifest)
 
 
-def hold_out(labels: Sequence[int], contents: Sequence[Any], seed: int) -> set[int]:
-    """Indices for validation: the same share of each class, with equal contents kept on one side."""
-    share = 0.2 if len(labels) < 1000 else min(0.1, 10_000 / len(labels))
-    first_label = dict(zip(reversed(contents), reversed(labels), strict=True))
-    by_class: dict[int, list[Any]] = {}
-    for content, label in first_label.items():
-        by_class.setdefault(label, []).append(content)
-    generator, chosen = random.Random(seed), set()
-    for _, group in sorted(by_class.items()):
-        count = min(max(1, round(share * len(group))), len(group) - 1)
-        chosen.update(generator.sample(sorted(group), count))
-    if not chosen:
-        raise ValueError("no class has two different images, so none can be held out: add images, or a val/")
-    return {index for index, content in enumerate(contents) if content in chosen}
+def _checked(sources: Sequence[Listed], request: Request) -> list[Survey]:
+    surveys = [source.survey(request.workers) for source in sources]
+    faults = [
+        fault if isinstance(source, Files) else f"{source.where(at)}: {fault}"
+        for source, found in zip(sources, surveys, strict=True)
+        for at, fault in found.faults.items()
+    ]
+    stop_or_skip(list(dict.fromkeys(faults)), request.skip_unreadable)
+    return surveys
 
 
-def _split_files(source: Files, other: Files | None, request: Request) -> Splits:
-    names, relabel = source.names, other and _relabelling(other, source.names)
-    paths = source.paths + (other.paths if other else [])
-    digests, unreadable = check_files(paths, request.skip_unreadable, request.workers)
-    train = [index for index, path in enumerate(source.paths) if path in digests]
-    if lost := set(source.targets) - {source.targets[index] for index in train}:
-        raise ValueError(f"no readable training image is left for {listing(names[i] for i in sorted(lost))}")
-    _report_conflicts(source, train, digests)
-    if other is None:
-        strata = source.strata()
-        held = hold_out([strata[i] for i in train], [digests[source.paths[i]] for i in train], request.seed)
-        train, val = [index for at, index in enumerate(train) if at not in held], [train[at] for at in sorted(held)]
-    else:
-        val = _without_copies(other, {digests[source.paths[index]] for index in train}, digests)
-
-    def entries(files: Files, indices: list[int], relabel: list[int] | None) -> bytes:
-        labels = (relabel[files.targets[index]] if relabel else files.targets[index] for index in indices)
-        return b"".join(digests[files.paths[i]] + label.to_bytes(4) for i, label in zip(indices, labels, strict=True))
-
-    manifest = entries(source, train, None) + entries(other or source, val, relabel or None)
-    record = SplitRecord(
-        classes=names,
-        train_count=len(train),
-        val_count=len(val),
-        fingerprint=hashlib.sha256(manifest).hexdigest(),
-        held_out=None if other else [os.path.relpath(source.paths[index], source.root) for index in val],
-        skipped=[os.path.relpath(path, source.root) for path in unreadable],
-    )
-    return Splits(Split(source, train), Split(other or source, val, relabel or None), record, manifest)
+def _readable(found: Survey) -> list[int]:
+    return [index for index in range(len(found)) if index not in found.faults]
 
 
-def _report_conflicts(source: Files, indices: list[int], digests: dict[str, bytes]) -> None:
+def _for_training(source: Listed, found: Survey) -> list[int]:
+    indices, targets = _readable(found), source.targets
+    lost = {each for each in targets if isinstance(each, int)} - {targets[index] for index in indices}
+    if lost or not indices:
+        names = [source.names[each] for each in sorted(lost)] or source.names
+        raise ValueError(f"no readable training image is left for {listing(names)}")
     first: dict[bytes, int] = {}
-    pairs = [(first.setdefault(digests[source.paths[index]], index), index) for index in indices]
-    conflicts = [f"{source.paths[a]} = {source.paths[b]}" for a, b in pairs if source.targets[a] != source.targets[b]]
-    if conflicts:
+    pairs = ((first.setdefault(found.digests[index], index), index) for index in indices)
+    if conflicts := [f"{source.where(a)} = {source.where(b)}" for a, b in pairs if targets[a] != targets[b]]:
         log.warning("copies of one image have different labels: %s", listing(conflicts))
+    return indices
 
 
-def _without_copies(val: Files, trained_on: set[bytes], digests: dict[str, bytes]) -> list[int]:
-    kept = [index for index, path in enumerate(val.paths) if path in digests and digests[path] not in trained_on]
+def _divided(source: Source, indices: Sequence[int], found: Survey | None, seed: int) -> tuple[Split, Split]:
+    targets, groups = Split(source, indices).known_targets(), getattr(source, "groups", None)
+    strata = source.reader.strata(targets) if targets else [0] * len(indices)
+    contents = indices if found is None else [found.digests[index] for index in indices]
+    held = hold_out(strata, contents, seed, groups and [groups[index] for index in indices])
+    kept = [index for at, index in enumerate(indices) if at not in held]
+    return Split(source, kept), Split(source, [indices[at] for at in sorted(held)])
+
+
+def _apart(train: Split, val: Split, first: Survey, second: Survey) -> Split:
+    """The validation split without copies of training images. What only looks like one is reported."""
+    ours, theirs = train.source, val.source
+    assert isinstance(ours, Listed) and isinstance(theirs, Listed)
+    trained_on = {first.digests[index] for index in train.indices}
+    kept = [index for index in val.indices if second.digests[index] not in trained_on]
     if not kept:
         raise ValueError("every validation image is unreadable or a copy of a training image: give others")
-    if copies := [path for path in val.paths if digests.get(path) in trained_on]:
+    if copies := [theirs.where(index) for index in val.indices if second.digests[index] in trained_on]:
         log.warning("left out of validation, as copies of training images: %s", listing(copies))
-    return kept
+    if pairs := lookalikes(first.thumbnails[train.indices], second.thumbnails[kept]):
+        log.warning(
+            "%d validation images look like copies of training images, which flatters the scores: %s. "
+            "--group keeps related images on one side",
+            len(pairs),
+            listing((f"{theirs.where(kept[a])} ~ {ours.where(train.indices[b])}" for a, b in pairs), 3),
+        )
+    if ours.groups and theirs.groups:
+        shared = {ours.groups[index] for index in train.indices} & {theirs.groups[index] for index in kept} - {None}
+        if shared:
+            log.warning("these groups have images on both sides of the split: %s", listing(sorted(map(str, shared))))
+    return Split(theirs, kept)
 
 
-def _relabelling(source: Source, names: Sequence[str]) -> list[int] | None:
-    """What makes the source's labels index `names`, if it names its own differently."""
-    if source.names is None or source.names == list(names):
-        return None
-    return match_classes(source.names, names, getattr(source, "root", "the dataset"))
+def _seen(train: Split, found: Survey | None) -> Seen:
+    source, targets = train.source, train.known_targets()
+    if found is not None and targets and not source.runs_user_code:
+        return Seen(found.take(train.indices), targets)
+    kinds, sampled = [], []
+
+    def image_at(index: int) -> object:
+        image, target = source[index]
+        kinds.append(is_float_tensor(image))
+        sampled.append(target)
+        return image
+
+    with torch.random.fork_rng([]):  # a Dataset's transforms may draw, which must not move a new head
+        images = survey(image_at, source.sample(train.indices))
+    if len(images.faults) == len(images):
+        raise ValueError(f"none of the first images can be read: {listing(images.faults.values(), 3)}")
+    return Seen(images.take(_readable(images)), targets or sampled, any(kinds))
+
+
+def _named(source: Source, indices: Any, base: Source) -> list[Any]:
+    """Files by their paths from the training data, and other items by their index."""
+    if isinstance(source, Files):
+        return [os.path.relpath(source.paths[index], getattr(base, "root", None) or source.root) for index in indices]
+    return list(map(source.where, indices) if isinstance(source, Listed) else indices)
+
+
+def _entries_of(split: Split, found: Survey) -> bytes:
+    targets = split.known_targets() or []
+    codes = (each if isinstance(each, int) else zlib.crc32(repr(each).encode()) for each in targets)
+    return b"".join(found.digests[index] + code.to_bytes(4) for index, code in zip(split.indices, codes, strict=True))
 
 
 def _entries(manifest: bytes) -> list[bytes]:

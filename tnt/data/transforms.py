@@ -8,69 +8,133 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.transforms.v2.functional import to_pil_image
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional as F
 
-from tnt.data.images import read_image
+from tnt.data.images import Unreadable, decode, name_of, shown
+from tnt.data.values import Values
 from tnt.model.config import TNTConfig
+
+Picture = Image.Image | Tensor  # 8 bits, or deeper as floats (channels, height, width) with black 0 and white 1
 
 
 def preprocess(model: Any, image: object) -> Tensor:
     """One photo as `model` expects it: resized, cropped and normalised, (in_chans, height, width).
 
-    `model` may also be a `TNTConfig`. `image` is a path, a PIL image, a uint8 array (height, width,
-    channels) or a uint8 tensor (channels, height, width). A floating-point tensor is taken to be
-    prepared already.
+    `model` may also be a `TNTConfig`. `image` is a path, a PIL image, or an array or tensor of pixels with its
+    channels first or last. A floating-point tensor is taken to be prepared already. So is a floating-point
+    array, unless the model has a `value_range`. For a segmenter the photo keeps its size.
     """
-    return prepare(image, model if isinstance(model, TNTConfig) else model.config)
+    config = model if isinstance(model, TNTConfig) else model.config
+    if config.is_dense and as_prepared(image, config) is None:
+        return normalize(to_picture(image, config), config)
+    return prepare(image, config)
 
 
-def prepare(image: object, config: TNTConfig, augment: Callable[[Image.Image], Image.Image] | None = None) -> Tensor:
+def prepare(image: object, config: TNTConfig, augment: Callable[[Picture], Picture] | None = None) -> Tensor:
     """`preprocess`, with `augment` in place of the resize and centre crop if it is given."""
-    if isinstance(image, Tensor) and image.is_floating_point():
-        if image.ndim != 3 or len(image) != config.in_chans:
-            raise ValueError(f"expected one image, ({config.in_chans}, height, width), got {tuple(image.shape)}")
-        return image.float()
-    picture = to_picture(image, config)
+    if (tensor := as_prepared(image, config)) is not None:
+        if tensor.ndim != 3 or len(tensor) != config.in_chans:
+            raise ValueError(f"expected one image, ({config.in_chans}, height, width), got {tuple(tensor.shape)}")
+        return tensor
+    # Twice the size that is needed leaves the resize, and random crops, detail to work from.
+    picture = to_picture(image, config, round(2 * max(config.input_size) / config.crop_fraction))
     return normalize(augment(picture) if augment else frame(picture, config), config)
 
 
-def to_picture(image: object, config: TNTConfig) -> Image.Image:
-    require_photo_channels(config)
+def as_prepared(image: object, config: TNTConfig) -> Tensor | None:
+    if isinstance(image, np.ndarray) and image.dtype.kind == "f" and not config.value_range:
+        return torch.tensor(_channels_last(image).astype(np.float32)).permute(2, 0, 1)
+    return image.float() if isinstance(image, Tensor) and image.is_floating_point() else None
+
+
+def decoded(image: object, least_side: int | None = None) -> Image.Image | Values:
+    """`decode`, for arrays and tensors too."""
     if isinstance(image, Tensor | np.ndarray):
-        if image.dtype not in (torch.uint8, np.dtype("uint8")):
-            raise ValueError(f"expected uint8 pixels or a prepared float tensor, got {image.dtype}")
-        image = to_pil_image(image)
-    if not isinstance(image, str | os.PathLike | Image.Image):
+        array = _channels_last(image.cpu().numpy() if isinstance(image, Tensor) else image, isinstance(image, Tensor))
+        if array.dtype != np.uint8 or array.shape[2] > 4:
+            return Values.of_array(array)
+        image = Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
+    if not isinstance(image, str | os.PathLike | bytes | Image.Image):
         raise TypeError(f"expected a path, a PIL image, an array or a tensor, got {type(image).__name__}")
-    # Twice the size that is needed leaves the resize, and random crops, detail to work from.
-    picture = read_image(image, least_side=round(2 * max(config.input_size) / config.crop_fraction))
-    return picture.convert("L") if config.in_chans == 1 else picture
+    return decode(image, least_side)
 
 
-def require_photo_channels(config: TNTConfig) -> None:
-    if config.in_chans not in (1, 3):
-        raise ValueError(f"photos give 1 or 3 channels, not in_chans={config.in_chans}: pass float tensors")
+def to_picture(image: object, config: TNTConfig, least_side: int | None = None) -> Picture:
+    found, channels = decoded(image, least_side), config.in_chans
+    name = name_of(image)
+    if isinstance(found, Values) and (config.value_range or channels not in (1, 3)):
+        try:
+            return (
+                torch.from_numpy(found.scaled(config.value_range, channels)).permute(2, 0, 1).expand(channels, -1, -1)
+            )
+        except ValueError as error:
+            raise Unreadable(f"cannot read {name}: {error}") from None
+    if channels not in (1, 3):
+        raise Unreadable(f"cannot read {name}: photos give 1 or 3 channels, not in_chans={channels}")
+    picture = shown(found, image)
+    return picture.convert("L") if channels == 1 else picture
 
 
-def frame(picture: Image.Image, config: TNTConfig) -> Image.Image:
-    """Resizes to cover `img_size / crop_fraction` and crops the centre, as torchvision and timm do."""
-    height, width = config.input_size
-    resample = Image.Resampling[config.interpolation.upper()]
-    w, h = (int(side / config.crop_fraction + 1e-6) for side in (width, height))
-    if config.keep_aspect:
-        w, h = max(w, h * picture.width // picture.height), max(h, w * picture.height // picture.width)
+def framing(size: tuple[int, int], config: TNTConfig) -> tuple[int, int]:
+    """The (height, width) that a photo of this one is resized to, before its centre is cropped or padded."""
+    (height, width), (rows, columns) = config.input_size, size
+    if config.fit == "pad":
+        scale = min(height / rows, width / columns)
+        return max(1, round(rows * scale)), max(1, round(columns * scale))
+    if config.fit == "stretch":
+        return height, width
+    h, w = (int(side / config.crop_fraction + 1e-6) for side in (height, width))
+    return (max(h, w * rows // columns), max(w, h * columns // rows)) if config.keep_aspect else (h, w)
+
+
+def frame(picture: Picture, config: TNTConfig) -> Picture:
+    """Brings a photo to `img_size`. A crop is as in torchvision and timm; padding is in the mean colour."""
+    (height, width), (rows, columns) = config.input_size, F.get_size(picture)
+    h, w = framing((rows, columns), config)
     left, top = round((w - width) / 2), round((h - height) / 2)
-    box = (left, top, left + width, top + height)
-    if w * h <= 100 * width * height:
-        return picture.resize((w, h), resample).crop(box)
-    # A long strip would be huge once resized, so resample only the part that is kept.
-    x, y = picture.width / w, picture.height / h
-    return picture.resize((width, height), resample, (box[0] * x, box[1] * y, box[2] * x, box[3] * y))
+    if w * h > 100 * width * height:  # a long strip would be huge once resized, so resample only what is kept
+        x, y = columns / w, rows / h
+        return _resize(picture, (height, width), config, (left * x, top * y, (left + width) * x, (top + height) * y))
+    picture = _resize(picture, (h, w), config)
+    if config.fit != "pad":
+        return F.crop(picture, top, left, height, width)
+    fill = [mean if isinstance(picture, Tensor) else round(255 * min(max(mean, 0), 1)) for mean in config.mean]
+    return F.pad(picture, [-left, -top, width - w + left, height - h + top], fill)
 
 
-def normalize(picture: Image.Image, config: TNTConfig) -> Tensor:
-    pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1).astype(np.float32, order="C")
-    return torch.from_numpy((pixels / 255 - _per_channel(config.mean)) / _per_channel(config.std))
+def normalize(picture: Picture, config: TNTConfig) -> Tensor:
+    if isinstance(picture, Tensor):
+        pixels = picture.contiguous().numpy()
+    else:
+        pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1).astype(np.float32, order="C") / 255
+    return torch.from_numpy((pixels - _per_channel(config.mean)) / _per_channel(config.std))
+
+
+def visible(image: Tensor, config: TNTConfig) -> np.ndarray:
+    """A model's input as RGB from 0 to 1, (height, width, 3), for a figure. Other bands are averaged."""
+    pixels = (image.float().cpu().numpy() * _per_channel(config.std) + _per_channel(config.mean)).clip(0, 1)
+    return (pixels if len(pixels) == 3 else pixels.mean(0, keepdims=True).repeat(3, 0)).transpose(1, 2, 0)
+
+
+def _resize(
+    picture: Picture, size: tuple[int, int], config: TNTConfig, box: tuple[float, float, float, float] | None = None
+) -> Picture:
+    if isinstance(picture, Image.Image):
+        return picture.resize(size[::-1], Image.Resampling[config.interpolation.upper()], box)
+    if box:
+        picture = picture[:, int(box[1]) : int(np.ceil(box[3])), int(box[0]) : int(np.ceil(box[2]))]
+    return F.resize(picture, list(size), InterpolationMode(config.interpolation), antialias=True)
+
+
+def _channels_last(array: np.ndarray, usually_first: bool = False) -> np.ndarray:
+    """The channels are the shorter of the outer axes."""
+    if array.ndim not in (2, 3) or array.dtype.kind not in "uif" or not array.size:
+        raise ValueError(f"expected one image of numbers, (height, width, channels), got {array.dtype} {array.shape}")
+    if array.ndim == 2:
+        return array[..., None]
+    first, last = (side if side not in (1, 3) else 0 for side in array.shape[::2])
+    return array.transpose(1, 2, 0) if first < last or (first == last and usually_first) else array
 
 
 def _per_channel(values: Sequence[float]) -> np.ndarray:

@@ -1,13 +1,13 @@
 """From photos to predictions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tnt.data.transforms import preprocess, require_photo_channels
 from tnt.deploy.borrowing import evaluating, on_device_of
 from tnt.model.config import TNTConfig
 from tnt.tasks import task_of
@@ -16,21 +16,37 @@ Model = Any  # a TNT, its optimised copy, or a wrapper that passes `config` on
 
 
 def predict(model: Model, image: object, top_k: int = 5) -> Any:
-    """The likeliest classes of one photo, best first. `image` is anything that `tnt.preprocess` takes."""
-    return _predictions(model, [preprocess(model, image)], top_k)[0]
+    """The model's answer for one photo. `image` is anything that `tnt.preprocess` takes.
+
+    By task: the likeliest (label, probability) pairs, best first; a dict of values; or a `mask` with its `shares`.
+    """
+    require_head(model, top_k)
+    task = task_of(model.config)
+    return task.predictions(task.outputs(partial(outputs_of, model), [task.input(image)]), top_k)[0]
 
 
-def predict_files(model: Model, paths: Iterable[str], top_k: int, batch_size: int) -> Iterator[tuple[str, object]]:
+def predict_files(model: Model, paths: Iterable[str], top_k: int, batch_size: int) -> Iterator[tuple[str, Any]]:
     """Each path in order, with its prediction or with the ValueError that reading it gave."""
-    require_photo_channels(model.config)
+    require_head(model, top_k)
+    task, forward = task_of(model.config), partial(outputs_of, model)
+
+    def run(inputs: list[Any]) -> list[Any]:
+        return task.predictions(task.outputs(forward, inputs), top_k)
+
+    return in_batches(paths, task.input, run, min(batch_size, task.most_scored))
+
+
+def in_batches(
+    paths: Iterable[Any], read: Callable[[Any], Any], run: Callable[[list[Any]], Iterable[Any]], batch_size: int
+) -> Iterator[tuple[Any, Any]]:
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     paths = iter(paths)
-    while batch := [(path, _read(model, path)) for path in islice(paths, batch_size)]:
-        images = [image for _, image in batch if isinstance(image, Tensor)]
-        predictions = iter(_predictions(model, images, top_k) if images else [])
+    while batch := [(path, _tried(read, path)) for path in islice(paths, batch_size)]:
+        images = [image for _, image in batch if not isinstance(image, ValueError)]
+        results = iter(run(images) if images else [])
         for path, image in batch:
-            yield path, next(predictions) if isinstance(image, Tensor) else image
+            yield path, image if isinstance(image, ValueError) else next(results)
 
 
 def require_head(model: Model, top_k: int) -> None:
@@ -64,13 +80,8 @@ def require_finite(outputs: Tensor, images: Tensor) -> None:
         raise ValueError(f"the model's outputs are not finite: its {culprit}")
 
 
-def _read(model: Model, path: str) -> Tensor | ValueError:
+def _tried(read: Callable[[Any], Any], path: object) -> Any:
     try:
-        return preprocess(model, path)
+        return read(path)
     except ValueError as error:
         return error
-
-
-def _predictions(model: Model, images: list[Tensor], top_k: int) -> list[Any]:
-    require_head(model, top_k)
-    return task_of(model.config).predictions(outputs_of(model, torch.stack(images)), top_k)

@@ -84,6 +84,7 @@ class TNTConfig:
     class_names: Names = field(default=None, repr=False)
     thresholds: Numbers = field(default=(), repr=False)  # the probability from which each label counts as present
     columns: Texts = ()  # of the table that it was trained on: the image's, then the labels'
+    unlabelled: Text = "auto"  # which value or class its training masks left out
 
     def __post_init__(self) -> None:
         vars(self).update(checked(TNTConfig, vars(self), "TNTConfig field"))

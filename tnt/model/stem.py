@@ -1,4 +1,4 @@
-"""A word embedding of a few convolutions over the whole image, so that a word also sees across its sentence's border."""
+"""A word embedding of a few convolutions over the whole image, so that a word sees past its sentence's border."""
 
 import math
 

@@ -2,44 +2,96 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+import torch
+from PIL import Image
 from torch import Tensor
 
 from tnt._files import Document
+from tnt.data.augmentation import Augmentation
+from tnt.data.labels import Targets
+from tnt.data.sources.base import Item
 from tnt.data.splits import Splits
-from tnt.model.config import TNTConfig
+from tnt.data.transforms import prepare, visible
+from tnt.model.config import NO_OUTPUTS, TNTConfig
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Rows = dict[str, Tensor]  # what scoring needs to know of each image; the first axis is the image
 Scores = dict[str, float]  # always with "loss" and "count"
-Mixer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+Forward = Callable[[Tensor], Tensor]  # a model in eval mode, with float32 outputs on the CPU
+Cells = dict[str, str | float]  # a row of a table, by column
+
+
+class Metric(NamedTuple):
+    title: str
+    is_share: bool = True  # from 0 to 1, and shown in percent
+    sign: int = 1  # -1 where less is better
+
+    def show(self, value: float) -> str:
+        return f"{value:.2%}" if self.is_share else f"{value:.4g}"
+
+
+LOSS = Metric("loss", is_share=False, sign=-1)
 
 
 class Task(ABC):
-    metric: str  # the score that chooses the best model; higher is better
-    metric_title: str
-    figure_name: str  # the stem of the files that `figure` is saved as
+    """The methods that are not abstract suit any task with one vector of outputs for each image."""
+
+    targets: ClassVar[type[Targets]]
+    metrics: ClassVar[dict[str, Metric]]  # the first chooses the best model, unless the user names another
+    figure_name: ClassVar[str]  # the stem of the files that `figure` is saved as
+    balanced_metric: ClassVar[str | None] = None  # for runs that even out their classes; None if none does unasked
+    fit: ClassVar[str | None] = None  # for a model that is new to the task; None keeps the model's
+    patches: ClassVar[int] = 0  # along the input's side, for a model that is new to the task; 0 keeps the model's
+    most_scored: ClassVar[int] = 2**31  # images in a batch, outside training
 
     def __init__(self, config: TNTConfig) -> None:
         self.config = config
 
-    # Targets and head
+    # The model and the run
 
     @classmethod
-    @abstractmethod
+    def growth(cls) -> Document:
+        """The config fields for a model whose words are still untrained."""
+        return {}
+
+    @classmethod
     def configure(cls, config: TNTConfig, splits: Splits) -> TNTConfig:
         """The config with a head for this data."""
+        pool = "token" if config.is_dense else config.pool
+        return config.replace(**{**NO_OUTPUTS, "class_names": splits.record.classes, "pool": pool})
 
-    @abstractmethod
+    def settings(self, splits: Splits, is_pretrained: bool) -> Document:
+        """Training settings that suit the task better than the recipe's."""
+        return {}
+
+    def tuned(self, rows: Rows) -> Self:
+        """The task with whatever is chosen on validation data."""
+        return self
+
+    # From items to batches
+
+    def example(self, item: Item, augmentation: Augmentation) -> tuple[Tensor, Any]:
+        return prepare(item[0], self.config, augmentation), item[1]
+
+    def input(self, image: object) -> Any:
+        """What `outputs` takes for one photo."""
+        return prepare(image, self.config)
+
+    def outputs(self, forward: Forward, inputs: Sequence[Any]) -> Any:
+        return forward(stacked(inputs))
+
     def collate(self, targets: Sequence[Any]) -> Tensor:
-        """A batch of targets, from those of a source's items."""
+        """A training batch's targets, from those of its examples."""
+        return torch.tensor(targets, dtype=torch.float32).view(len(targets), self.config.num_classes)
 
-    @abstractmethod
-    def mixer(self, mixup: float, cutmix: float) -> Mixer:
-        """MixUp and CutMix of a batch, each with its alpha, or 0 to leave it out."""
+    def blendable(self, targets: Tensor) -> Tensor:
+        """The targets as vectors that MixUp and CutMix may average."""
+        return targets
 
     # Loss and metrics
 
@@ -48,18 +100,51 @@ class Task(ABC):
         """The sum over the images."""
 
     @abstractmethod
-    def measure(self, outputs: Tensor, targets: Tensor) -> Rows: ...
+    def measure(self, outputs: Any, targets: Sequence[Any]) -> Rows:
+        """Always with "loss"."""
 
     @abstractmethod
-    def scores(self, rows: Rows) -> Scores: ...
+    def scores(self, rows: Rows) -> Scores:
+        """Each of `metrics`, and "count"."""
+
+    @abstractmethod
+    def trivial(self, rows: Rows) -> Rows:
+        """The rows of a model that always gives the commonest answer."""
+
+    def no_better_than(self, trivial: Scores, scores: Scores, name: str) -> str | None:
+        """A warning, if `scores` are no better than the `trivial` ones by this metric, or else by the task's first."""
+        name = name if self.metrics[name].sign > 0 else next(iter(self.metrics))
+        if scores[name] > trivial[name] + 1e-9:
+            return None
+        metric = self.metrics[name]
+        figures = f"{metric.title} {metric.show(scores[name])} against {metric.show(trivial[name])}"
+        return f"the model does no better than always giving the commonest answer: {figures}"
 
     @abstractmethod
     def breakdown(self, rows: Rows, top_k: int) -> Document:
-        """What `tnt.evaluate` returns beside the scores."""
+        """What `tnt.evaluate` returns beside the scores. Always with "per_class"."""
 
-    @abstractmethod
     def describe_scores(self, result: Document) -> list[str]:
         """The lines that `tnt eval` prints for the result of `tnt.evaluate`."""
+        scores = ", ".join(f"{metric.title} {metric.show(result[name])}" for name, metric in self.metrics.items())
+        lines = (
+            "  ".join([*(f"{key} {value:<9.6g}" for key, value in each.items()), name])
+            for name, each in result["per_class"].items()
+        )
+        return [f"{result['count']} images: {scores}", *lines]
+
+    # What people look at
+
+    @abstractmethod
+    def describe_targets(self, targets: Sequence[Any]) -> dict[str, dict[str, float]]:
+        """For each output, what the training data holds of it."""
+
+    @abstractmethod
+    def caption(self, target: Any) -> str: ...
+
+    def picture(self, image: Tensor, target: Any) -> np.ndarray:
+        """An example as RGB from 0 to 1."""
+        return visible(image, self.config)
 
     @abstractmethod
     def figure_data(self, rows: Rows) -> list[list[float]]:
@@ -69,14 +154,42 @@ class Task(ABC):
     def figure(self, data: list[list[float]], title: str, as_text: bool = False) -> "Figure":
         """A picture of the mistakes. `as_text` is for formats whose viewer chooses the font."""
 
+    def confidence(self, rows: Rows) -> tuple[Tensor, Tensor] | None:
+        """The probabilities that the model gave, and whether each came true."""
+        return None
+
+    @abstractmethod
+    def mistakes(self, rows: Rows) -> Tensor:
+        """How bad each image's mistake is. 0 is none."""
+
+    def show_mistake(self, forward: Forward, item: Item) -> tuple[np.ndarray, list[str]]:
+        """A picture as RGB from 0 to 1, and the lines below it."""
+        image = self.input(item[0])
+        [prediction] = self.predictions(self.outputs(forward, [image]), 1)
+        lines = [f"true: {self.caption(item[1])}", f"predicted: {self.describe_prediction(prediction)}"]
+        return visible(image, self.config), lines
+
     # Predictions
 
     @abstractmethod
-    def predictions(self, outputs: Tensor, top_k: int) -> list[Any]:
+    def predictions(self, outputs: Any, top_k: int) -> list[Any]:
         """What `tnt.predict` returns, for each image."""
 
     @abstractmethod
     def prediction_json(self, prediction: Any) -> Document: ...
 
     @abstractmethod
+    def prediction_cells(self, prediction: Any) -> Cells: ...
+
+    @abstractmethod
     def describe_prediction(self, prediction: Any) -> str: ...
+
+    def prediction_images(self, prediction: Any, photo: object | None) -> list[Image.Image]:
+        """A dense task's mask and, given the photo, an overlay."""
+        raise NotImplementedError
+
+
+def stacked(images: Sequence[Tensor]) -> Tensor:
+    if len({image.shape for image in images}) > 1:
+        raise ValueError("float tensors are used as they are, so they must all have one size")
+    return torch.stack(list(images))

@@ -2,74 +2,132 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.transforms import v2
 
 from tnt._files import Document
+from tnt._text import log
+from tnt.data.classes import Classes
+from tnt.data.labels import Labels, Request, Row, Targets
 from tnt.data.splits import Splits
 from tnt.model.config import TNTConfig
-from tnt.tasks._base import Mixer, Rows, Scores, Task
+from tnt.tasks._base import LOSS, Cells, Metric, Rows, Scores, Task
+from tnt.tasks._scoring import Prediction, calibration, distinct, in_words, ratio
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Prediction(NamedTuple):
-    label: str
-    probability: float
+class OneClass(Targets):
+    def __init__(self, labels: Labels, request: Request) -> None:
+        self.classes = Classes(labels, request, lambda: (_one(row) for row in labels.rows()))
+        self.names = self.classes.names
+
+    def __call__(self, row: Row) -> int:
+        return self.classes(_one(row))
+
+    @staticmethod
+    def strata(targets: Sequence[int]) -> Sequence[int]:
+        return targets
+
+
+def _one(row: Row) -> object:
+    if isinstance(row[0], tuple) and len(row[0]) != 1:
+        raise ValueError(f"the label {list(row[0])!r:.40} is a list, not one class: try --task multilabel or regress")
+    return row[0][0] if isinstance(row[0], tuple) else row[0]
 
 
 class Classify(Task):
-    metric, metric_title, figure_name = "top1", "top-1", "confusion"
+    targets, figure_name, balanced_metric = OneClass, "confusion", "balanced"
+    metrics: ClassVar = {
+        "top1": Metric("top-1"),
+        "balanced": Metric("mean recall"),
+        "macro_f1": Metric("macro F1"),
+        "ece": Metric("calibration error", sign=-1),
+        "loss": LOSS,
+    }
 
     @classmethod
     def configure(cls, config: TNTConfig, splits: Splits) -> TNTConfig:
-        if len(splits.record.classes) < 2:
-            raise ValueError("training needs two classes or more: give the dataset a `classes` list")
-        return config.replace(class_names=splits.record.classes)
+        names = splits.record.classes
+        if len(names) < 2:
+            raise ValueError("training needs two classes or more: check --label, or give the dataset a `classes` list")
+        if splits.train.source.columns and all(
+            name.replace(",", ".").replace(".", "", 1).isdecimal() for name in names
+        ):
+            if not all(name.isdecimal() for name in names):
+                log.warning("the labels are numbers, and each counts as a class: --task regress learns them as numbers")
+        elif splits.train.source.columns and any(mark in name for name in names for mark in ";|"):
+            log.warning("some labels look like lists, and each counts as one class: --task multilabel parts them")
+        return super().configure(config, splits)
 
     def collate(self, targets: Sequence[int]) -> Tensor:
-        classes = self.config.num_classes
-        if wrong := [label for label in targets if int(label) != label or not 0 <= label < classes]:
-            raise ValueError(
-                f"label {wrong[0]} does not fit {classes} classes: "
-                "give the dataset a `classes` list, or the model the right num_classes"
-            )
-        return torch.tensor([int(label) for label in targets], dtype=torch.long)
+        return torch.tensor(targets, dtype=torch.long)
 
-    def mixer(self, mixup: float, cutmix: float) -> Mixer:
-        kinds = ((v2.MixUp, mixup), (v2.CutMix, cutmix))
-        return v2.RandomChoice([kind(alpha=a, num_classes=self.config.num_classes) for kind, a in kinds if a])
+    def blendable(self, targets: Tensor) -> Tensor:
+        return F.one_hot(targets, self.config.num_classes).float()
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         return F.cross_entropy(outputs, targets, reduction="sum", label_smoothing=smoothing)
 
-    def measure(self, outputs: Tensor, targets: Tensor) -> Rows:
+    def measure(self, outputs: Tensor, targets: Sequence[int]) -> Rows:
+        if self.config.num_classes == 1:
+            raise ValueError("a model with one output tells no two classes apart: load it with task='multilabel'")
+        true = self.collate(targets)
         return {
-            "true": targets,
+            "true": true,
             "predicted": outputs.argmax(-1),
-            "rank": (outputs.argsort(descending=True, stable=True) == targets[:, None]).int().argmax(-1),
-            "loss": F.cross_entropy(outputs, targets, reduction="none").double(),
+            "confidence": outputs.softmax(-1).amax(-1),
+            "rank": (outputs.argsort(descending=True, stable=True) == true[:, None]).int().argmax(-1),
+            "loss": F.cross_entropy(outputs, true, reduction="none").double(),
         }
 
     def scores(self, rows: Rows) -> Scores:
-        return {"top1": _share(rows["rank"] == 0), "loss": rows["loss"].mean().item(), "count": len(rows["loss"])}
+        """As in scikit-learn, recall is over the classes that occur, and F1 also over those only predicted."""
+        hits, true, predicted = self._counts(rows)
+        _, promised, kept = calibration(*self.confidence(rows))
+        return {
+            "top1": _share(rows["rank"] == 0),
+            "loss": rows["loss"].mean().item(),
+            "count": len(rows["loss"]),
+            "balanced": ratio(hits, true)[true > 0].mean().item(),
+            "macro_f1": ratio(2 * hits, true + predicted)[true + predicted > 0].mean().item(),
+            "ece": (promised - kept).abs().sum().item() / len(rows["loss"]),
+        }
+
+    def _counts(self, rows: Rows) -> list[Tensor]:
+        columns = (rows["true"][rows["rank"] == 0], rows["true"], rows["predicted"])
+        return [each.bincount(minlength=self.config.num_classes) for each in columns]
+
+    def trivial(self, rows: Rows) -> Rows:
+        commonest = rows["true"].bincount().argmax().expand_as(rows["true"])
+        return {**rows, "predicted": commonest, "rank": (rows["true"] != commonest).long()}
 
     def breakdown(self, rows: Rows, top_k: int) -> Document:
-        k, names = min(top_k, self.config.num_classes), self.config.labels
-        sizes, hits = Counter(rows["true"].tolist()), Counter(rows["true"][rows["rank"] == 0].tolist())
-        per_class = {names[label]: {"top1": hits[label] / size, "count": size} for label, size in sorted(sizes.items())}
+        k, counts = min(top_k, self.config.num_classes), (each.tolist() for each in self._counts(rows))
+        per_class = {
+            name: {"top1": hits / size, "count": size}
+            for name, hits, size, _ in zip(distinct(self.config.labels), *counts, strict=True)
+            if size
+        }
         return {"topk": _share(rows["rank"] < k), "k": k, "per_class": per_class}
 
     def describe_scores(self, result: Document) -> list[str]:
         return [
-            "{count} images: top-1 {top1:.2%}, top-{k} {topk:.2%}, loss {loss:.4f}".format(**result),
+            "{count} images: top-1 {top1:.2%}, top-{k} {topk:.2%}, loss {loss:.4f}, ".format(**result)
+            + "mean recall {balanced:.2%}, macro F1 {macro_f1:.2%}, calibration error {ece:.2%}".format(**result),
             *(f"{each['top1']:8.2%} of {each['count']:<6} {name}" for name, each in result["per_class"].items()),
         ]
+
+    def describe_targets(self, targets: Sequence[int]) -> dict[str, dict[str, float]]:
+        counts = Counter(targets)
+        return {name: {"count": counts[index]} for index, name in enumerate(distinct(self.config.labels))}
+
+    def caption(self, target: int) -> str:
+        return self.config.labels[target]
 
     def figure_data(self, rows: Rows) -> list[list[float]]:
         pairs = Counter(zip(rows["true"].tolist(), rows["predicted"].tolist(), strict=True))
@@ -80,9 +138,15 @@ class Classify(Task):
 
         return confusion_matrix([(int(a), int(b), int(n)) for a, b, n in data], self.config.labels, title, as_text)
 
+    def confidence(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        return rows["confidence"], rows["rank"] == 0
+
+    def mistakes(self, rows: Rows) -> Tensor:
+        return rows["confidence"] * (rows["rank"] > 0)
+
     def predictions(self, outputs: Tensor, top_k: int) -> list[list[Prediction]]:
         labels = self.config.labels
-        best = outputs.softmax(-1).topk(min(top_k, len(labels)))
+        best = (outputs.softmax(-1) if len(labels) > 1 else outputs.sigmoid()).topk(min(top_k, len(labels)))
         return [
             [Prediction(labels[index], probability) for index, probability in zip(*row, strict=True)]
             for row in zip(best.indices.tolist(), best.values.tolist(), strict=True)
@@ -91,8 +155,15 @@ class Classify(Task):
     def prediction_json(self, prediction: list[Prediction]) -> Document:
         return {"predictions": [each._asdict() for each in prediction]}
 
+    def prediction_cells(self, prediction: list[Prediction]) -> Cells:
+        return {
+            name + (f"_{place}" if place > 1 else ""): value
+            for place, each in enumerate(prediction, 1)
+            for name, value in each._asdict().items()
+        }
+
     def describe_prediction(self, prediction: list[Prediction]) -> str:
-        return ", ".join(f"{label} {probability:.1%}" for label, probability in prediction)
+        return in_words(prediction)
 
 
 def _share(hits: Tensor) -> float:

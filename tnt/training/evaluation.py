@@ -1,20 +1,22 @@
 """Scoring a model on labelled images, each counted exactly once."""
 
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from tnt._files import Document
+from tnt._fields import names_of
+from tnt._files import Document, StrPath
 from tnt._progress import progress
+from tnt.data.labels import Request
 from tnt.data.loader import Loader, loading
-from tnt.data.sources.base import Request
 from tnt.data.splits import Split, one_split
-from tnt.data.transforms import prepare
 from tnt.deploy.prediction import Model, outputs_of, require_head
 from tnt.tasks import task_of
 from tnt.tasks._base import Rows, Task
-from tnt.training.batches import Batch, read_batch, report_faults
+from tnt.training.batches import Items, read_items, report_faults
 from tnt.training.world import World
 
 
@@ -26,51 +28,80 @@ def evaluate(
     batch_size: int = 64,
     skip_unreadable: bool = False,
     workers: int = 0,
+    image: str | int | None = None,
+    label: str | int | Sequence[str | int] | None = None,
+    keep_masks: bool = False,
+    unlabelled: str | int | None = None,
+    report: StrPath | None = None,
 ) -> Document:
-    """Scores `model` on one split's folder, or on a Dataset of (image, label). Classes map by name.
+    """Scores `model` on one split, in any form that `tnt.train` takes. Classes map by name.
 
-    Returns `top1`, `loss`, `count`, `topk` with its `k`, `per_class` and the `skipped` files.
+    Returns the task's scores, `count`, `per_class` and the `skipped` files. A table's `image` and `label`
+    columns, and what is `unlabelled` in masks, default to those of training. `report` is an HTML file to write.
     """
     require_head(model, top_k)
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"{report}: a report's name must end in .html")
     config, task = model.config, task_of(model.config)
-    request = Request(skip_unreadable=skip_unreadable, workers=workers)
-    split, skipped = one_split(data, config.labels, config.class_names is not None, request)
+    request = Request(
+        task.targets,
+        config,
+        skip_unreadable=skip_unreadable,
+        keep_masks=keep_masks,
+        workers=workers,
+        unlabelled=config.unlabelled if unlabelled is None else str(unlabelled),
+        image=None if image is None else str(image),
+        label=names_of(label),
+        usual=config.columns,
+        names=config.labels,
+        by_name=config.class_names is not None,
+    )
+    split, skipped = one_split(data, request)
     scorer = Scorer(split, task, batch_size, skip_unreadable, World(next(model.parameters()).device))
     with loading([scorer], workers, split.source.runs_user_code) as loader:
         [rows] = scorer.measure([model], loader)
-    return {**task.scores(rows), **task.breakdown(rows, top_k), "skipped": skipped + sorted(scorer.reported)}
+    result = {**task.scores(rows), **task.breakdown(rows, top_k), "skipped": skipped + sorted(scorer.reported)}
+    if report is not None:
+        from tnt.analysis.report import write_report
+
+        write_report(Path(report).expanduser(), task, rows, result, split, partial(outputs_of, model))
+    return result
 
 
 class Scorer:
     """Called with positions, it reads their batch. Processes share the images, without padding."""
 
-    def __init__(self, split: Split, task: Task, batch_size: int, skip_unreadable: bool, world: World) -> None:
+    def __init__(
+        self, split: Split, task: Task, batch_size: int, skip_unreadable: bool, world: World, limit: int = 0
+    ) -> None:
+        """With a `limit`, only that many images are scored, evenly spread."""
         self.split, self.task, self.skip_unreadable, self.world = split, task, skip_unreadable, world
-        self.positions, self.batch_size = range(world.rank, len(split), world.size), batch_size
+        self.count, self.batch_size = min(limit or len(split), len(split)), min(batch_size, task.most_scored)
         self.reported: set[str] = set()
 
-    def __call__(self, positions: range) -> Batch:
-        return read_batch(self._read, positions, self.task, self.skip_unreadable)
+    def __call__(self, places: range) -> Items:
+        return read_items(self._read, (at * len(self.split) // self.count for at in places), self.skip_unreadable)
 
-    def _read(self, position: int) -> tuple[Tensor, object]:
+    def _read(self, position: int) -> tuple[Any, Any]:
         image, target = self.split[position]
-        return prepare(image, self.task.config), target
+        return self.task.input(image), target
 
     def measure(self, models: Sequence[Model], loader: Loader, check_finite: bool = True) -> list[Rows]:
-        """The rows of each model, from one pass over the data."""
-        size = self.batch_size
-        keys = [self.positions[at : at + size] for at in range(0, len(self.positions), size)]
+        """The rows of each model, from one pass over the data. Their "position" is that in the split."""
+        size, world, task = self.batch_size, self.world, self.task
+        ours = range(self.count * world.rank // world.size, self.count * (world.rank + 1) // world.size)
+        forwards = [partial(outputs_of, model, check_finite=check_finite) for model in models]
         measured: list[list[Rows]] = []
-        with progress("scoring", len(self.positions), "image", shown=self.world.is_main) as advance:
-            for batch in loader.map(self, keys):
-                report_faults(batch, self.reported)
-                if len(batch.images):
-                    outputs = [outputs_of(model, batch.images, check_finite) for model in models]
-                    measured.append([self.task.measure(each, batch.targets) for each in outputs])
-                advance(len(batch.images))
-        measured = [batch for part in self.world.gather(measured) for batch in part]
+        with progress("scoring", len(ours), "image", shown=world.is_main) as advance:
+            for items in loader.map(self, [ours[at : at + size] for at in range(0, len(ours), size)]):
+                report_faults(items.faults, self.reported)
+                if items.inputs:
+                    rows = (task.measure(task.outputs(each, items.inputs), items.targets) for each in forwards)
+                    measured.append([{**each, "position": torch.tensor(items.positions)} for each in rows])
+                advance(len(items.inputs))
+        measured = [batch for part in world.gather(measured) for batch in part]
         if not measured:
             raise ValueError("none of the images can be read")
         by_model = zip(*measured, strict=True)

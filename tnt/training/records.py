@@ -18,6 +18,8 @@ class Start:
     from_vit: str | None = None
     pretrained: bool | None = None
     img_size: int | tuple[int, int] | None = None
+    task: str | None = None
+    fit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Best:
     weights: str
     scores: Scores
     figure_data: list[list[float]]
+    trivial: Scores | None = None  # of always giving the commonest answer
 
 
 @dataclass

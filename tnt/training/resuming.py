@@ -7,17 +7,22 @@ from tnt._files import StrPath
 from tnt._text import log
 from tnt.data.splits import Splits, with_lost_files
 from tnt.factory import PRESETS
-from tnt.model.config import TNTConfig
+from tnt.model.config import NO_OUTPUTS, TNTConfig
 from tnt.model.network import TNT
+from tnt.tasks import kind_named
 from tnt.training.records import Checkpoint, Start
 from tnt.training.settings import ADJUSTABLE, Chosen
 from tnt.training.start import Prepared
-from tnt.training.world import World
+from tnt.training.world import World, default_precision
 from tnt.weights.adapt import build
 from tnt.weights.document import differences, parse
 from tnt.weights.loading import load
 
-_FITTED = ("task", "num_classes", "class_names", "img_size", "drop_path_rate")  # what a run sets for itself
+# What a run sets for itself.
+_FITTED = (
+    *("task", "num_classes", "pool", "img_size", "fit", "drop_path_rate", "columns", "unlabelled"),
+    *("in_chans", "mean", "std", "value_range", *NO_OUTPUTS),
+)
 
 
 def recorded_model(checkpoint: Checkpoint) -> Prepared:
@@ -26,20 +31,23 @@ def recorded_model(checkpoint: Checkpoint) -> Prepared:
     return Prepared(build(checkpoint.states["model"], config), description.new, description.frozen, untrained or ())
 
 
-def recorded_settings(checkpoint: Checkpoint, chosen: Chosen, start: Start, world: World) -> Chosen:
+def recorded_settings(checkpoint: Checkpoint, config: TNTConfig, chosen: Chosen, start: Start, world: World) -> Chosen:
     description = checkpoint.description
     settings = asdict(description.settings)
-    recorded = {**asdict(description.start), **settings}
+    recorded = {**asdict(description.start), **settings, "task": config.task, "fit": config.fit}
+    recorded["metric"] = recorded["metric"] or next(iter(kind_named(config.task).metrics))
     recorded["model"] = recorded["model"] or start.model  # `require_same_model` compares these
     asked = {name: value for name, value in {**asdict(start), **chosen}.items() if value is not None}
     if "batch_size" in asked:
-        asked["batch_size"] = min(asked["batch_size"], checkpoint.split.train_count)
+        asked["batch_size"] = min(asked["batch_size"], description.settings.epoch_size or checkpoint.split.train_count)
     if changed := [name for name in asked if name not in ADJUSTABLE and asked[name] != recorded[name]]:
         changes = ", ".join(f"{name}={recorded[name]!r}, not {asked[name]!r}" for name in changed)
         raise ValueError(f"the run was started with {changes}: resume without that, or start a new run")
     if (description.device, description.processes) != (world.device.type, world.size):
         for name in ("workers", "precision", "accumulate"):
             del settings[name]
+    elif settings["precision"] == "bfloat16" and default_precision(world.device) == "float16":
+        del settings["precision"]  # this card lacks it
     return {**settings, **chosen}
 
 

@@ -12,6 +12,7 @@ import torch
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
+from tnt import tasks
 from tnt._files import atomic, read_json, remove_partial, to_json, write_text
 from tnt._formats import upgraded
 from tnt.data.splits import SplitRecord
@@ -27,7 +28,8 @@ from tnt.weights.loading import load
 VERSION = len(MIGRATIONS) + 1
 CHECKPOINT = "checkpoint.pt"
 STATES = ("model", "ema", "optimizer", "schedule", "scaler")
-_RESULTS = ("metrics.jsonl", "curves.png", "confusion.png", "confusion.svg")
+_FIGURES = [tasks.kind_named(name).figure_name for name in tasks.names()]
+_RESULTS = ("metrics.jsonl", "curves.png", *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "svg")))
 _OWN = (CHECKPOINT, "run.json", "split.json", *_RESULTS)
 
 
@@ -98,12 +100,12 @@ def write_metrics(folder: Path, history: list[EpochRecord]) -> None:
     write_text(folder / "metrics.jsonl", "".join(to_json(asdict(epoch)) + "\n" for epoch in history))
 
 
-def write_figures(folder: Path, progress: Progress, task: Task) -> None:
+def write_figures(folder: Path, progress: Progress, task: Task, metric: str) -> None:
     from tnt._drawing import save_figure
     from tnt.training.curves import learning_curves
 
     assert progress.best is not None
-    save_figure(learning_curves(progress.history, task.metric, task.metric_title), folder / "curves.png")
+    save_figure(learning_curves(progress.history, metric, task.metrics[metric].title), folder / "curves.png")
     for suffix in ("png", "svg"):
         figure = task.figure(progress.best.figure_data, "Best model, on validation", as_text=suffix == "svg")
         save_figure(figure, folder / f"{task.figure_name}.{suffix}")
@@ -132,7 +134,9 @@ def _require_agreement(folder: Path, checkpoint: Checkpoint) -> None:
     edits = []
     if holds_model(folder):
         ours = parse(checkpoint.config, folder / CHECKPOINT).config
-        edits += [(native.CONFIG, each) for each in differences(ours, load(folder).config, ["class_names"])]
+        edits += [
+            (native.CONFIG, each) for each in differences(ours, load(folder).config, ["class_names", "thresholds"])
+        ]
     settings = {k: v for k, v in asdict(checkpoint.description.settings).items() if k not in ADJUSTABLE}
     for name, key, recorded in (("run.json", "settings", settings), ("split.json", None, asdict(checkpoint.split))):
         document = read_json(folder / name) if (folder / name).exists() else {}

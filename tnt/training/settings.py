@@ -6,12 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from tnt._fields import Count, Flag, Fraction, NonNegative, Positive, Share, Whole, checked
+from tnt._fields import Count, Flag, Fraction, NonNegative, Positive, Share, Text, Whole, checked, names_of
 
 Recipe = Literal["finetune", "scratch", "imagenet"]
 Precision = Literal["float32", "bfloat16", "float16"]
 Magnitude = Annotated[int, Field(ge=0, le=30, description="an integer from 0 to 30")]
 Seed = Annotated[int, Field(ge=0, le=2**63, description="an integer from 0 to 2**63")]
+Column = Annotated[str | None, Field(description="a column's header, or its position from 1")]
+Columns = Annotated[tuple[str, ...], Field(description="columns' headers, or their positions from 1")]
 Chosen = dict[str, Any]  # some of the fields of Settings, checked
 
 
@@ -28,6 +30,16 @@ class Settings:
     lr: Positive
     new_lr: Positive  # for weights that start untrained, such as a new head
     ema_decay: Share
+    minutes: NonNegative = 0.0  # what `epochs` and `epoch_size` were timed for; 0 if they were not
+    epoch_size: Whole = 0  # the images drawn in an epoch; 0 is as many as there are
+    val_limit: Whole = 0  # the most validation images that are scored; 0 is all
+    metric: Text = ""  # the score that chooses the best model; empty for the task's first
+    image: Column = None
+    label: Columns = ()
+    group: Column = None
+    unlabelled: Text = "auto"
+    keep_masks: Flag = True  # among the photos of class folders. New runs leave them out
+    balance: Flag = False
     weight_decay: NonNegative = 0.05
     layer_decay: Fraction = 1.0
     warmup: Share = 0.1  # a share of the steps
@@ -36,6 +48,7 @@ class Settings:
     drop_path_rate: Share = 0.0
     crop_scale: Fraction = 1.0  # the least share of the photo's area that a random crop keeps; 1 is off
     flip: Flag = True
+    turns: Flag = False
     rand_augment: Magnitude = 0  # the magnitude
     mixup: NonNegative = 0.0
     cutmix: NonNegative = 0.0
@@ -43,6 +56,7 @@ class Settings:
     repeats: Count = 1
     seed: Seed = 0
     freeze_backbone: Flag = False
+    frozen_layers: Whole = 0
     skip_unreadable: Flag = False
     accumulate: Count = 1  # forward passes that each process splits its share of a batch into
     precision: Precision = "float32"
@@ -83,12 +97,17 @@ def validate(given: dict[str, object]) -> Chosen:
     """The settings that were given a value."""
     flags = {field.name for field in fields(Settings) if field.type is Flag}
     given = {k: bool(v) if k in flags and v in (0, 1) else v for k, v in given.items() if v is not None}
+    given |= {k: str(v) for k, v in given.items() if k in ("image", "group", "unlabelled") and isinstance(v, int)}
+    given |= {"label": names_of(given["label"])} if "label" in given else {}
+    if given.get("minutes") == 0:
+        raise ValueError("minutes must be above 0")
     return checked(Settings, given, "setting")
 
 
 def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: int) -> Settings:
     """Fills in what was not chosen, for this many training images and a model of this outer width."""
     recipe = chosen.get("recipe", "finetune" if trained else "scratch")
+    distinct, images = images, chosen.get("epoch_size") or images
     if recipe == "imagenet":
         batch, epochs = 1024, 300
     else:
@@ -110,7 +129,7 @@ def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: i
     ema_decay = min(max(1 - 15 / (epochs * math.ceil(images / batch)), 0.0), 0.99996)
     derived = {"epochs": epochs, "lr": lr, "new_lr": new_lr, "ema_decay": ema_decay}
     # From scratch, crops slow learning down and pay only once each image has been seen many times.
-    derived["crop_scale"] = min(1, max(0.6, 1 - (epochs - 10) / 200))
+    derived["crop_scale"] = min(1, max(0.6, 1 - (epochs * images / distinct - 10) / 200))
     derived["accumulate"] = math.ceil(batch / processes / 128)
     return Settings(**{"recipe": recipe, **derived, **_RECIPES[recipe], **chosen, "batch_size": batch})
 

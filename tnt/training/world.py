@@ -56,7 +56,7 @@ class World:
 @contextmanager
 def joined(device_name: str | None) -> Iterator[World]:
     device = pick_device(device_name)
-    ours = dist.is_torchelastic_launched() and not dist.is_initialized()
+    ours = dist.is_available() and dist.is_torchelastic_launched() and not dist.is_initialized()
     if ours:
         if device.type == "cuda":
             device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
@@ -64,7 +64,8 @@ def joined(device_name: str | None) -> Iterator[World]:
         # The others wait while the main process checks every file.
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=3))
     try:
-        yield (World(device, dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World(device))
+        several = dist.is_available() and dist.is_initialized()
+        yield World(device, dist.get_rank(), dist.get_world_size()) if several else World(device)
     finally:
         if ours:
             dist.destroy_process_group()

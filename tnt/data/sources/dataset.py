@@ -1,38 +1,112 @@
-"""A user's own Dataset, or any sequence, of (image, label) pairs."""
+"""A user's own Dataset, or any sequence, of (image, label) pairs or of dicts."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
 
+import numpy as np
+import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
+from tnt._progress import progress
+from tnt.data import columns
 from tnt.data.folders import nfc
-from tnt.data.sources.base import Item, Request, Source
+from tnt.data.labels import Labels, Request, Row, cell
+from tnt.data.sources.base import Item, Source
 
 
 class UserDataset(Source):
     runs_user_code = True
+    balances_unasked = False
 
-    def __init__(self, dataset: Sequence[Item]) -> None:
+    def __init__(self, dataset: Sequence[Any], request: Request) -> None:
         if len(dataset) == 0:
             raise ValueError("the dataset is empty")
-        self.dataset, self.names = dataset, _classes_of(dataset)
+        if request.group and request.names is None:
+            raise ValueError("a Dataset's groups are unknown: split it by group yourself, and give val")
+        self.dataset, self.per_pixel = dataset, request.targets.per_pixel
+        self.normalization = normalization_in(dataset)
+        with torch.random.fork_rng([]):  # its transforms may draw, which must not move a new head
+            first, headers = dataset[0], ("label",)
+            if isinstance(first, Mapping):
+                sample = {str(name): [cell(value) if _is_small(value) else None] for name, value in first.items()}
+                images = [str(name) for name, value in first.items() if not _is_small(value)]
+                self.columns = columns.choose(sample, images, request, "the dataset's dict").recorded
+                headers = self.columns[1:]  # type: ignore[assignment]
+            else:
+                columns.refuse_columns(request, "a Dataset of pairs")
+            self.reader = request.targets(Labels(headers, self._rows, _classes_of(dataset) or ()), request)
+        self.names = self.reader.names
 
     @staticmethod
     def accepts(data: object) -> bool:
-        return hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, IterableDataset)
+        is_indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+        return is_indexed and not isinstance(data, IterableDataset | Mapping) and not hasattr(data, "iloc")
 
     @classmethod
-    def open(cls, data: Sequence[Item], request: Request) -> Self:
-        return cls(data)
+    def open(cls, data: Sequence[Any], request: Request) -> Self:
+        return cls(data, request)
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> Item:
-        return self.dataset[index]
+        image, row = self._unpack(index)
+        try:
+            return image, self.reader(row)
+        except ValueError as error:
+            raise ValueError(f"dataset[{index}]: {error}") from None
 
-    def strata(self) -> Sequence[int]:
-        return [int(label) for label in getattr(self.dataset, "targets", super().strata())]
+    def known_targets(self) -> Sequence[Any] | None:
+        listed = self._listed()
+        return listed and [self.reader(row) for row in listed]
+
+    def _listed(self) -> list[Row] | None:
+        """torchvision's datasets list their labels, as they are before a transform."""
+        listed = getattr(self.dataset, "targets", ())
+        if len(listed) != len(self) or getattr(self.dataset, "target_transform", None) or len(self.columns) > 2:
+            return None
+        if self.per_pixel:
+            return None
+        return [(value,) for value in cell(listed if isinstance(listed, list) or _is_array(listed) else list(listed))]
+
+    def _rows(self) -> Iterator[Row]:
+        if listed := self._listed():
+            yield from listed
+            return
+        with progress("reading labels", len(self), "image") as advance:
+            for index in range(len(self)):
+                yield self._unpack(index)[1]
+                advance(1)
+
+    def _unpack(self, index: int) -> tuple[Any, Row]:
+        item = self.dataset[index]
+        if self.columns:
+            image, *labels = (item[name] for name in self.columns)
+            return image, (labels[0], None) if self.per_pixel else tuple(map(cell, labels))
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            found = f"{len(item)} values" if isinstance(item, tuple | list) else f"a {type(item).__name__}"
+            raise ValueError(f"dataset[{index}] gives {found}, not a pair (image, label) or a dict")
+        return item[0], (item[1], None) if self.per_pixel else (cell(item[1]),)
+
+
+def normalization_in(holder: object) -> tuple[Sequence[float], Sequence[float]] | None:
+    """The mean and deviation of a torchvision Normalize among a dataset's transforms."""
+    if type(holder).__name__ == "Normalize" and type(holder).__module__.startswith("torchvision"):
+        mean, std = (np.ravel(getattr(holder, name)).tolist() for name in ("mean", "std"))
+        return mean, std
+    steps = getattr(holder, "transforms", None)
+    parts = [getattr(holder, "transform", None), holder.dataset if isinstance(holder, Subset) else None]
+    parts += steps if isinstance(steps, list) else []
+    return next(filter(None, (normalization_in(part) for part in parts if part is not None)), None)
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(value, "ndim")
+
+
+def _is_small(value: Any) -> bool:
+    """Whether a value could be a label, rather than an image."""
+    return value.ndim < 2 if _is_array(value) else isinstance(value, str | int | float | list | tuple)
 
 
 def _classes_of(dataset: object) -> list[str] | None:

@@ -4,11 +4,15 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tnt._text import listing, log
+from tnt.data.columns import refuse_columns
 from tnt.data.folders import ImageFolder, Sample, broken_links, find_images, loose_images, scan, subfolders
-from tnt.data.sources.base import Files, Item, Request
+from tnt.data.labels import Labels, Request, cell
+from tnt.data.mask_names import masks_among, photo_and_mask_folders
+from tnt.data.sources.base import Files, Item
+from tnt.data.sources.dataset import normalization_in
 from tnt.weights.catalogue import imagenet_names
 
 _NAMES = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
@@ -16,8 +20,25 @@ _SUFFIX = "([ _-]?(set|data|images))?"
 
 
 class Folder(Files):
-    def __init__(self, root: Path, names: Sequence[str], samples: list[Sample]) -> None:
-        super().__init__(root, list(names), [path for path, _ in samples], [label for _, label in samples])
+    balances_unasked = False
+
+    def __init__(self, root: Path, classes: Sequence[str], samples: list[Sample], request: Request) -> None:
+        refuse_columns(request, root)
+        if odd := photo_and_mask_folders(classes):
+            log.warning(
+                "%s: the folders %s are taken for classes, but seem to hold photos and masks", root, listing(odd)
+            )
+        if not request.keep_masks and (masks := masks_among([path for path, _ in samples])) and not odd:
+            log.warning(
+                "left out %d masks that lie among the photos: %s. --keep-masks takes them for photos",
+                len(masks),
+                listing(sorted(masks), 3),
+            )
+            samples = [sample for sample in samples if sample[0] not in masks]
+        rows = [(classes[label],) for _, label in samples]
+        labels = Labels(["folder"], lambda: [(name,) for name in classes], classes, root)
+        kept = self.read_labels(rows, labels, request, lambda at: samples[at][0], {})
+        self.root, self.paths = root, [samples[at][0] for at in kept]
 
     @staticmethod
     def accepts(data: object) -> bool:
@@ -25,9 +46,9 @@ class Folder(Files):
 
     @classmethod
     def open(cls, data: str, request: Request) -> Self:
-        root, names = Path(data).expanduser(), request.names
-        found, samples = scan(root, names and _folder_names(root, names))
-        return cls(root, names or found, samples)
+        root = Path(data).expanduser()
+        classes, samples = scan(root)
+        return cls(root, _without_ids(classes, request.names), samples, request._replace(by_name=True))
 
     @classmethod
     def open_whole(cls, data: str, request: Request, val: object) -> tuple[Self, Self | None]:
@@ -37,47 +58,59 @@ class Folder(Files):
         if val_root and val is not None and val_root.resolve() not in given:
             log.warning("left out %s, since other validation data was given", val_root)
         leave_out += [folder for folder in subfolders(train_root) if folder == val_root or folder.resolve() in given]
-        names, samples = scan(train_root, leave_out=leave_out)
-        if len(names) < 2:
-            raise ValueError(f"{train_root} has only one class, {names[0]!r}: give the folder that holds them all")
-        own_val = cls(root, *scan(val_root, names)) if val_root and val is None else None
-        return cls(root, names, samples), own_val
+        classes, samples = scan(train_root, leave_out=leave_out)
+        if len(classes) < 2:
+            raise ValueError(f"{train_root} has only one class, {classes[0]!r}: give the folder that holds them all")
+        train = cls(root, classes, samples, request)
+        return train, cls.open(str(val_root), request._replace(names=train.names)) if val_root and val is None else None
 
 
-class TransformedFolder(Files):
+class TransformedFolder(Folder):
     """An `ImageFolder`, whose items may pass through the user's code."""
 
     runs_user_code = True
 
-    def __init__(self, folder: ImageFolder) -> None:
-        paths, labels = [path for path, _ in folder.samples], [label for _, label in folder.samples]
-        super().__init__(folder.root, list(folder.classes), paths, labels)
-        self.folder = folder
+    def __init__(self, folder: ImageFolder, request: Request) -> None:
+        super().__init__(folder.root, list(folder.classes), folder.samples, request._replace(keep_masks=True))
+        self.normalization = normalization_in(folder)
+        self.folder, self.places = folder, {path: at for at, (path, _) in enumerate(folder.samples)}
 
     @staticmethod
     def accepts(data: object) -> bool:
         return isinstance(data, ImageFolder)
 
     @classmethod
-    def open(cls, data: ImageFolder, request: Request) -> Self:
-        return cls(data)
+    def open(cls, data: Any, request: Request) -> Self:
+        return cls(data, request)
+
+    @classmethod
+    def open_whole(cls, data: Any, request: Request, val: object) -> tuple[Self, Self | None]:
+        return cls(data, request), None
 
     def __getitem__(self, index: int) -> Item:
-        return self.folder[index]
+        image, label = self.folder[self.places[self.paths[index]]]
+        return image, self.reader((cell(label),))
 
 
-def _folder_names(root: Path, names: Sequence[str]) -> Sequence[str]:
+def role_of(name: str) -> str | None:
+    """The split that a name stands for: train, val or test."""
+    return next((role for role, names in _NAMES.items() if re.fullmatch(names + _SUFFIX, name.lower())), None)
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    return {role: folder for folder in subfolders(root) if (role := role_of(folder.name))}
+
+
+def _without_ids(classes: list[str], names: Sequence[str] | None) -> Sequence[str]:
     """ImageNet's folders are named by WordNet id, and its classes are in the order of those ids."""
-    ids = [folder.name for folder in subfolders(root) if re.fullmatch(r"n\d{8}", folder.name)]
-    return ids if len(ids) == 1000 and tuple(names) == imagenet_names() else names
+    are_ids = len(classes) == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in classes)
+    return names if names and are_ids and tuple(names) == imagenet_names() else classes
 
 
 def _layout(root: Path) -> tuple[Path, Path | None, list[Path]]:
     """The training folder, the validation folder if there is one, and folders that are no class."""
     folders = subfolders(root)
-    named = {
-        role: [f for f in folders if re.fullmatch(names + _SUFFIX, f.name.lower())] for role, names in _NAMES.items()
-    }
+    named = {role: [f for f in folders if role_of(f.name) == role] for role in _NAMES}
     # A split holds class folders. A folder of photos named "train" or "valid" is a class.
     splits = {role: [f for f in found if subfolders(f)] for role, found in named.items()}
     for role in ("train", "val"):

@@ -1,0 +1,92 @@
+"""`tnt eval --report`: one HTML page, with its pictures inside it."""
+
+import base64
+import io
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import torch
+from jinja2 import Environment
+from matplotlib.figure import Figure
+from PIL import Image
+
+from tnt._drawing import figure_bytes
+from tnt._files import Document, write_text
+from tnt._text import printable
+from tnt.data.sources.base import Listed
+from tnt.data.splits import Split
+from tnt.tasks._base import Forward, Rows, Task
+from tnt.tasks._scoring import calibration
+
+_MISTAKES = 24
+_RESAMPLES, _RESAMPLED_VALUES = 500, 10**8
+_HEADINGS = {"top1": "recall", "ap": "average precision", "f1": "F1", "iou": "IoU", "dice": "Dice", "r2": "R²"}
+
+
+def write_report(path: Path, task: Task, rows: Rows, result: Document, split: Split, forward: Forward) -> None:
+    ranges, trivial = intervals(task, rows), task.scores(task.trivial(rows))
+    scores = [
+        (metric.title, *map(metric.show, (result[name], *ranges[name])), metric.show(trivial[name]))
+        for name, metric in task.metrics.items()
+    ]
+    # The trivial answer has no probabilities of its own.
+    scores = [
+        (*row[:4], "" if name in ("loss", "ece") else row[4]) for name, row in zip(task.metrics, scores, strict=True)
+    ]
+    figures = [task.figure(task.figure_data(rows), "", as_text=True)]
+    if (confidence := task.confidence(rows)) is not None:
+        figures.append(_reliability(calibration(*confidence).numpy()))
+    classes = sorted(result["per_class"].items(), key=lambda item: next(iter(item[1].values())))
+    environment = Environment(autoescape=True, finalize=lambda value: printable(value) if type(value) is str else value)
+    page = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8")).render(
+        task=task.config.task,
+        count=result["count"],
+        warning=task.no_better_than(trivial, result, next(iter(task.metrics))),
+        scores=scores,
+        headings=[_HEADINGS.get(key, key) for key in classes[0][1]] if classes else [],
+        classes=[(name, [f"{v:.4g}" if isinstance(v, float) else v for v in each.values()]) for name, each in classes],
+        figures=[_address("svg+xml", figure_bytes(figure, "svg")) for figure in figures],
+        mistakes=_gallery(task, rows, split, forward),
+        wrong=int((task.mistakes(rows) > 0).sum()),
+        skipped=result["skipped"],
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, page)
+
+
+def intervals(task: Task, rows: Rows) -> dict[str, np.ndarray]:
+    """Each score's 95% interval, from drawing the images again with replacement."""
+    count, generator = len(rows["loss"]), torch.Generator().manual_seed(0)
+    resamples = max(40, min(_RESAMPLES, _RESAMPLED_VALUES // sum(map(torch.numel, rows.values()))))
+    draws = (torch.randint(count, (count,), generator=generator) for _ in range(resamples))
+    scores = [task.scores({key: values[draw] for key, values in rows.items()}) for draw in draws]
+    return {name: np.quantile([each[name] for each in scores], (0.025, 0.975)) for name in task.metrics}
+
+
+def _gallery(task: Task, rows: Rows, split: Split, forward: Forward) -> list[tuple[str, str, list[str]]]:
+    badness, source, gallery = task.mistakes(rows), split.source, []
+    for row in badness.argsort(descending=True, stable=True)[: min(_MISTAKES, int((badness > 0).sum()))]:
+        position = int(rows["position"][row])
+        pixels, caption = task.show_mistake(forward, split[position])
+        picture, buffer, index = Image.fromarray(np.uint8(pixels * 255)), io.BytesIO(), split.indices[position]
+        picture.thumbnail((480, 480))
+        picture.save(buffer, "JPEG", quality=88, subsampling=0)
+        name = source.where(index) if isinstance(source, Listed) else f"image {index}"
+        gallery.append((_address("jpeg", buffer.getvalue()), "/".join(Path(name).parts[-3:]), caption))
+    return gallery
+
+
+def _reliability(bins: np.ndarray) -> Figure:
+    counts, promised, kept = bins[:, bins[0] > 0]
+    figure = Figure(figsize=(4.4, 4.4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot((0, 1), (0, 1), color="grey", linewidth=1)
+    axes.scatter(promised / counts, kept / counts, s=10 + 250 * counts / counts.max(), clip_on=False)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="probability given", ylabel="share that came true")
+    axes.set_title("Calibration (a larger dot has more cases)", size=11, pad=12)
+    return figure
+
+
+def _address(kind: str, contents: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(contents).decode()}"

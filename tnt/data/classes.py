@@ -1,0 +1,65 @@
+"""From the way that a source names classes to a model's outputs."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tnt._text import listing, log
+from tnt.data.folders import match_classes, nfc
+from tnt.data.labels import Cell, Labels, Request, folded
+
+_MOST = 100_000
+
+
+class Classes:
+    """Called with a class's name, or its index in the source's own list, it gives the output's index."""
+
+    def __init__(self, labels: Labels, request: Request, values: Callable[[], Iterable[Cell]]) -> None:
+        """`values` gives every class that the source mentions."""
+        own, wanted = labels.vocabulary, request.names
+        self.indexed: Sequence[int] | None = None  # the output for each of the source's indices
+        if wanted is not None:
+            self.names = list(wanted)
+        elif own:
+            self.names = list(own)
+        else:
+            self.names = _names_of(set(values()) - {None}, own is not None, request)
+        if own and list(own) != self.names and (request.by_name or len(own) != len(self.names)):
+            self.indexed = match_classes(own, self.names, labels.origin)
+        elif own is not None:
+            self.indexed = range(len(self.names))
+        self.by_name = {
+            nfc(name): index for index, name in enumerate(own if own and not request.by_name else self.names)
+        }
+
+    def __call__(self, value: Cell) -> int:
+        if value is None:
+            raise ValueError("its label is empty")
+        if self.indexed is not None and isinstance(value, int | float):
+            if value != int(value) or not 0 <= value < len(self.indexed):
+                raise ValueError(
+                    f"label {value} does not fit {len(self.indexed)} classes: "
+                    "give the dataset a `classes` list, or the model the right num_classes"
+                )
+            return self.indexed[int(value)]
+        if (index := self.by_name.get(nfc(str(value)))) is None:
+            raise ValueError(f"its class {value!r} is unknown. The known ones are {listing(map(repr, self.names))}")
+        return index
+
+
+def _names_of(values: set[Cell], are_indices: bool, request: Request) -> list[str]:
+    if are_indices and values and all(isinstance(value, int | float) for value in values):
+        count, config = int(min(max(values), _MOST)) + 1, request.config
+        if count == config.num_classes or (config.class_names and config.num_classes / 2 < count < config.num_classes):
+            return list(config.labels)
+        names = [str(index) for index in range(count)]
+    else:
+        names = sorted({nfc(str(value)) for value in values})
+        if all(name.isdecimal() for name in names):
+            names.sort(key=int)
+    if len(names) > _MOST:
+        raise ValueError(f"there are more than {_MOST} classes: check --label, or use --task regress for numbers")
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(folded(name), []).append(name)
+    if alike := [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]:
+        log.warning("these count as different classes, though they differ only in case or spacing: %s", listing(alike))
+    return names

@@ -1,0 +1,84 @@
+"""Masks that are stored as outlines: COCO's polygons and run lengths, and LabelMe's shapes."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """A later shape covers an earlier one."""
+
+    name: str
+    size: tuple[int, int]  # height and width
+    shapes: Sequence[tuple[int, Any]]  # a class's index, and a COCO segmentation or a LabelMe shape
+
+    def draw(self) -> np.ndarray:
+        mask = np.zeros(self.size, np.uint8)
+        for index, shape in self.shapes:
+            if isinstance(shape, list):
+                for outline in shape:
+                    _fill(mask, np.reshape(outline, (-1, 2)), index)
+            else:
+                mask[_runs(shape) if "counts" in shape else _labelme(shape, self.size)] = index
+        return mask
+
+
+def _fill(mask: np.ndarray, points: np.ndarray, index: int) -> None:
+    """COCO's corners lie between pixels, so a pixel belongs to a polygon if its centre does."""
+    if len(points) < 3:
+        return
+    top, bottom = np.clip([math.floor(points[:, 1].min()), math.ceil(points[:, 1].max())], 0, len(mask))
+    (x0, y0), (x1, y1) = points.T, np.roll(points, 1, axis=0).T
+    centres = np.arange(top, bottom)[:, None] + 0.5
+    row, edge = np.nonzero((y0 <= centres) != (y1 <= centres))
+    x = x0[edge] + (centres[row, 0] - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
+    crossings = np.zeros((bottom - top, mask.shape[1] + 1), bool)
+    np.logical_xor.at(crossings, (row, np.ceil(x - 0.5).clip(0, mask.shape[1]).astype(int)), True)
+    mask[top:bottom][np.logical_xor.accumulate(crossings, axis=1)[:, :-1]] = index
+
+
+def _runs(segmentation: dict[str, Any]) -> np.ndarray:
+    """Runs of outside and inside in turn, down each column."""
+    counts = segmentation["counts"]
+    counts = _unpacked(counts) if isinstance(counts, str) else counts
+    return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(segmentation["size"], order="F")
+
+
+def _unpacked(text: str) -> list[int]:
+    """Signed numbers in groups of five bits, a character each. From the fourth, each adds to the last but one."""
+    counts: list[int] = []
+    value = shift = 0
+    for code in (ord(char) - ord("0") for char in text):
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32:
+            counts.append(value - (1 << shift if code & 16 else 0) + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return counts
+
+
+def _labelme(shape: dict[str, Any], size: tuple[int, int]) -> np.ndarray:
+    """With the outline, and lines 10 pixels wide, as LabelMe's own export draws them."""
+    image = Image.new("1", size[::-1])
+    pen, kind = ImageDraw.Draw(image), shape.get("shape_type") or "polygon"
+    points = [(x, y) for x, y in shape["points"]]
+    if kind in ("polygon", "oriented_rectangle"):
+        pen.polygon(points, fill=1, outline=1)
+    elif kind == "rectangle":
+        pen.rectangle([*np.min(points, axis=0), *np.max(points, axis=0)], fill=1)
+    elif kind in ("circle", "point"):
+        pen.circle(points[0], math.dist(*points) if kind == "circle" else 5, fill=1, outline=1)
+    elif kind in ("line", "linestrip"):
+        pen.line(points, fill=1, width=10)
+    elif kind == "mask":
+        patch = np.asarray(Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]).convert("L"))
+        image.paste(Image.fromarray(patch > 0), (int(points[0][0]), int(points[0][1])))
+    else:
+        raise ValueError(f"it has a shape of the unknown type {kind!r}")
+    return np.asarray(image)

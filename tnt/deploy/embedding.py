@@ -1,0 +1,44 @@
+"""`tnt.embed`: a vector for each photo, for search, clustering or a small model of one's own."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tnt.data.transforms import prepare
+from tnt.deploy.borrowing import evaluating, on_device_of
+from tnt.deploy.optimized import OptimizedTNT
+from tnt.deploy.prediction import Model, in_batches, require_finite
+from tnt.tasks._base import stacked
+
+
+def embed(model: Model, images: Iterable[object], batch_size: int = 32) -> Tensor:
+    """What the model's head reads, for each of several photos as `tnt.preprocess` takes them: (photos, width).
+
+    For a segmenter it is the mean sentence of the photo at the model's size.
+    """
+    if isinstance(images, str) or not isinstance(images, Iterable):
+        raise TypeError("expected several photos: put the one in a list")
+    rows = []
+    for _, result in embed_each(model, images, batch_size):
+        if isinstance(result, ValueError):
+            raise result
+        rows.append(result)
+    return torch.stack(rows) if rows else torch.empty(0, model.config.pooled_dim)
+
+
+def embed_each(model: Model, images: Iterable[Any], batch_size: int) -> Iterator[tuple[Any, Any]]:
+    """Each photo in order, with its vector or with the ValueError that reading it gave."""
+    if isinstance(model, OptimizedTNT) and model.config.num_classes:
+        raise TypeError("an optimised model gives only its head's outputs: optimise one loaded with num_classes=0")
+
+    def run(inputs: list[Tensor]) -> Tensor:
+        with evaluating(model) as net:
+            batch = on_device_of(model, stacked(inputs))
+            vectors = net.forward_head(net.forward_features(batch), True) if net.config.num_classes else net(batch)
+        require_finite(vectors, batch)
+        return vectors.float().cpu()
+
+    return in_batches(images, partial(prepare, config=model.config), run, batch_size)

@@ -1,0 +1,31 @@
+"""Masks as pictures."""
+
+import colorsys
+
+import numpy as np
+from PIL import Image
+
+from tnt.data.masks.coding import UNLABELLED
+
+# Steps of the golden angle keep any first few hues apart.
+_HUES = [colorsys.hsv_to_rgb(at * 0.381966 % 1, 0.85, (1, 0.7)[at // 5 % 2]) for at in range(254)]
+PALETTE = np.array([(0, 0, 0), *np.multiply(_HUES, 255), (255, 255, 255)]).astype(np.uint8)
+
+
+def as_image(mask: np.ndarray) -> Image.Image:
+    image = Image.fromarray(mask)
+    image.putpalette(PALETTE.tobytes())
+    return image
+
+
+def overlay(photo: Image.Image, mask: np.ndarray) -> Image.Image:
+    """The first class and unlabelled pixels stay as they are."""
+    opacity = Image.fromarray(mask).point(lambda index: 0 if index in (0, UNLABELLED) else 130)
+    return Image.composite(as_image(mask).convert("RGB"), photo, opacity)
+
+
+def errors(photo: Image.Image, true: np.ndarray, predicted: np.ndarray) -> Image.Image:
+    """Blue where the first class was wrongly given, red where another was, on the photo in grey."""
+    pixels, wrong = np.array(photo.convert("L").convert("RGB")), (true != predicted) & (true != UNLABELLED)
+    pixels[wrong & (predicted == 0)], pixels[wrong & (predicted != 0)] = (0, 130, 255), (255, 40, 0)
+    return Image.fromarray(pixels)

@@ -1,0 +1,66 @@
+"""A dense model's logits for a photo of any size, from overlapping windows of the size that it was trained on."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.transforms.v2.functional import crop, get_size
+
+from tnt.data.transforms import Picture, normalize
+from tnt.model.config import TNTConfig
+from tnt.tasks._base import Forward
+
+_OVERLAP = 0.25
+_BATCH_PIXELS = 400_000
+
+
+class Prepared:
+    """A float tensor that is normalised already, where a picture is expected."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+def size_of(photo: Picture | Prepared) -> tuple[int, int]:
+    height, width = get_size(photo.tensor if isinstance(photo, Prepared) else photo)
+    return height, width
+
+
+def window(photo: Picture | Prepared, top: int, left: int, config: TNTConfig) -> Tensor:
+    """A model's input. Past the photo's right and bottom it has the mean colour."""
+    (height, width), (rows, columns) = config.input_size, size_of(photo)
+    box = (top, left, min(height, rows - top), min(width, columns - left))
+    pixels = crop(photo.tensor, *box) if isinstance(photo, Prepared) else normalize(crop(photo, *box), config)
+    return F.pad(pixels, (0, width - box[3], 0, height - box[2]))
+
+
+def strips(forward: Forward, photo: Picture | Prepared, config: TNTConfig) -> Iterator[tuple[slice, Tensor]]:
+    """From the top down, some rows and their logits, (classes, rows, width). Memory holds one row of windows."""
+    (height, width), (rows, columns) = config.input_size, size_of(photo)
+    tops, lefts = _starts(rows, height), _starts(columns, width)
+    down, across = _weights(tops, height), _weights(lefts, width)
+    sums, batch = torch.zeros(config.num_classes, height, lefts[-1] + width), max(1, _BATCH_PIXELS // (height * width))
+    for top, below, vertical in zip(tops, [*tops[1:], rows], down, strict=True):
+        for at in range(0, len(lefts), batch):
+            logits = forward(torch.stack([window(photo, top, left, config) for left in lefts[at : at + batch]]))
+            for left, each, horizontal in zip(lefts[at:], logits, across[at:], strict=False):
+                sums[..., left : left + width] += each * (vertical[:, None] * horizontal)
+        yield slice(top, below), sums[:, : below - top, :columns]
+        sums = F.pad(sums[:, below - top :], (0, 0, 0, below - top))
+
+
+def _starts(length: int, side: int) -> list[int]:
+    count = 1 + math.ceil(max(length - side, 0) / (side * (1 - _OVERLAP)))
+    return np.linspace(0, max(length - side, 0), count).round().astype(int).tolist()
+
+
+def _weights(starts: list[int], side: int) -> list[Tensor]:
+    """A window counts most at its centre. At each pixel the windows' weights sum to 1."""
+    ramp = torch.arange(side) + 0.5
+    tent, total = torch.minimum(ramp, side - ramp), torch.zeros(starts[-1] + side)
+    for start in starts:
+        total[start : start + side] += tent
+    return [tent / total[start : start + side] for start in starts]

@@ -1,0 +1,217 @@
+"""Any number of labels for each image, each with its own probability and threshold."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tnt._files import Document
+from tnt._text import log
+from tnt.data.classes import Classes
+from tnt.data.labels import Cell, Labels, Request, Row, Targets, in_order_of
+from tnt.tasks._base import LOSS, Cells, Metric, Rows, Scores, Task
+from tnt.tasks._scoring import Prediction, distinct, in_words, ratio
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Present = tuple[int, ...]  # a target: the indices of an image's labels
+_FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False}
+
+
+class LabelSets(Targets):
+    """Reads a column of 0 and 1 for each label, one column of lists, or a Dataset's vectors of 0 and 1."""
+
+    several_columns = True
+
+    def __init__(self, labels: Labels, request: Request) -> None:
+        values = [row[0] for row in labels.rows()] if len(labels.columns) == 1 else []
+        self.are_vectors = _are_vectors(values, labels.vocabulary)
+        self.classes: Classes | None = None
+        if self.are_vectors or not values or (labels.vocabulary is None and self.fits(values)):
+            numbers = [str(index) for index in range(len(values[0]))] if self.are_vectors else None
+            self.columns = (labels.vocabulary or numbers) if numbers else labels.columns
+            self.names = list(request.names or self.columns)
+            self.order = in_order_of(self.names, self.columns)
+        else:
+            self.separator = _separator([value for value in values if isinstance(value, str)], request.names)
+            self.classes = Classes(labels, request, lambda: (each for value in values for each in self._parts(value)))
+            self.names = self.classes.names
+
+    def __call__(self, row: Row) -> Present:
+        if self.classes:
+            return tuple(sorted({self.classes(each) for each in self._parts(row[0])}))
+        cells = row[0] if self.are_vectors else row
+        for at in self.order:
+            if _flag(cells[at]) is None:
+                found = "empty" if cells[at] is None else repr(cells[at])
+                raise ValueError(f"its label {self.columns[at]!r} is {found}, not 0 or 1")
+        return tuple(index for index, at in enumerate(self.order) if _flag(cells[at]))
+
+    def _parts(self, value: Cell) -> list[Cell]:
+        if not isinstance(value, str):
+            return [each for each in (value if isinstance(value, tuple) else [value]) if each is not None]
+        if value[0] + value[-1] in ("[]", "{}"):  # as JSON, Python and NumPy print lists
+            return ["".join(each) for each in re.findall(r"""'([^']+)'|"([^"]+)"|([^,\s][^,]*)""", value[1:-1])]
+        return [part.strip() for part in value.split(self.separator) if part.strip()]
+
+    @staticmethod
+    def strata(targets: Sequence[Present]) -> Sequence[int]:
+        """An image counts for its rarest label."""
+        counts = Counter(index for target in targets for index in target)
+        return [min(target, key=counts.__getitem__, default=-1) for target in targets]
+
+    @staticmethod
+    def fits(cells: Sequence[Cell]) -> bool:
+        filled = [each for each in cells if each is not None]
+        return bool(filled) and all(_flag(each) is not None for each in filled)
+
+
+def _flag(value: Cell) -> bool | None:
+    return _FLAGS.get(re.sub(r"[.,]0+$", "", str(value).lower()))
+
+
+def _are_vectors(values: Sequence[Cell], vocabulary: Sequence[str] | None) -> bool:
+    if not values or not all(isinstance(value, tuple) and value and set(value) <= {0, 1} for value in values):
+        return False
+    lengths = set(map(len, values))
+    return lengths == {len(vocabulary)} if vocabulary else len(lengths) == 1 and lengths != {1}
+
+
+def _separator(texts: Sequence[str], names: Sequence[str] | None) -> str:
+    """Spaces part labels only if nothing else does, and if the words also stand alone or in other company."""
+    if mark := next((mark for mark in ";|," if any(mark in text for text in texts)), None):
+        return mark
+    if names is not None:
+        return ";" if any(" " in name for name in names) else " "
+    words = Counter(word for text in set(texts) for word in text.split())
+    if not any(" " in text for text in texts) or 2 * sum(count > 1 for count in words.values()) <= len(words):
+        return ";"
+    log.info("spaces are taken to part the labels; use semicolons if a label has several words")
+    return " "
+
+
+class MultiLabel(Task):
+    targets, figure_name, fit = LabelSets, "labels", "stretch"
+    metrics: ClassVar = {"map": Metric("mean average precision"), "macro_f1": Metric("macro F1"), "loss": LOSS}
+
+    @property
+    def thresholds(self) -> Tensor:
+        return torch.tensor(self.config.thresholds or [0.5] * self.config.num_classes)
+
+    def tuned(self, rows: Rows) -> Self:
+        """Each threshold lies halfway between the two probabilities that give the best F1 when parted."""
+        probabilities, hits, called = _curves(rows)
+        best = ratio(2 * hits, called + hits[-1]).argmax(dim=0, keepdim=True)
+        below = F.pad(probabilities, (0, 0, 0, 1)).gather(0, called.gather(0, best))
+        middle = torch.where(hits[-1] > 0, (probabilities.gather(0, best) + below)[0] / 2, 0.5)
+        return type(self)(self.config.replace(thresholds=middle.nan_to_num(0.5).tolist()))
+
+    def collate(self, targets: Sequence[Present]) -> Tensor:
+        vectors = torch.zeros(len(targets), self.config.num_classes)
+        for vector, target in zip(vectors, targets, strict=True):
+            vector[list(target)] = 1
+        return vectors
+
+    def settings(self, splits: object, is_pretrained: bool) -> Document:
+        return {"label_smoothing": 0.0}
+
+    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        targets = targets * (1 - smoothing) + smoothing / 2
+        return F.binary_cross_entropy_with_logits(outputs, targets, reduction="sum") / outputs.shape[1] ** 0.5
+
+    def measure(self, outputs: Tensor, targets: Sequence[Present]) -> Rows:
+        true = self.collate(targets)
+        loss = F.binary_cross_entropy_with_logits(outputs, true, reduction="none").mean(dim=1)
+        return {"true": true.bool(), "probability": outputs.sigmoid(), "loss": loss.double()}
+
+    def scores(self, rows: Rows) -> Scores:
+        """The means are over the labels that occur."""
+        columns = self._by_label(rows)
+        means = [columns[name][columns["count"] > 0].mean().nan_to_num().item() for name in ("ap", "f1")]
+        return {"map": means[0], "macro_f1": means[1], "loss": rows["loss"].mean().item(), "count": len(rows["loss"])}
+
+    def _by_label(self, rows: Rows) -> dict[str, Tensor]:
+        order = rows["probability"].argsort(dim=0, descending=True, stable=True)
+        _, hits, called = _curves(rows)
+        said, count = rows["probability"] >= self.thresholds, rows["true"].sum(dim=0)
+        right = (said & rows["true"]).sum(dim=0)
+        return {
+            "ap": ratio((ratio(hits, called) * rows["true"].gather(0, order)).sum(dim=0), count),
+            "f1": ratio(2 * right, count + said.sum(dim=0)),
+            "precision": ratio(right, said.sum(dim=0)),
+            "recall": ratio(right, count),
+            "threshold": self.thresholds,
+            "count": count,
+        }
+
+    def trivial(self, rows: Rows) -> Rows:
+        return {**rows, "probability": rows["true"].float().mean(dim=0).expand_as(rows["true"])}
+
+    def breakdown(self, rows: Rows, top_k: int) -> Document:
+        columns = {key: values.tolist() for key, values in self._by_label(rows).items()}
+        names = enumerate(distinct(self.config.labels))
+        return {"per_class": {name: {key: values[at] for key, values in columns.items()} for at, name in names}}
+
+    def describe_targets(self, targets: Sequence[Present]) -> dict[str, dict[str, float]]:
+        counts = Counter(index for target in targets for index in target)
+        return {name: {"count": counts[index]} for index, name in enumerate(distinct(self.config.labels))}
+
+    def caption(self, target: Present) -> str:
+        return ", ".join(self.config.labels[index] for index in target) or "no label"
+
+    def figure_data(self, rows: Rows) -> list[list[float]]:
+        columns = self._by_label(rows)
+        return [columns[name].tolist() for name in ("precision", "recall")]
+
+    def figure(self, data: list[list[float]], title: str, as_text: bool = False) -> "Figure":
+        from tnt.tasks._plots import bars
+
+        return bars(dict(zip(("precision", "recall"), data, strict=True)), self.config.labels, title, as_text)
+
+    def confidence(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        return rows["probability"].flatten(), rows["true"].flatten()
+
+    def mistakes(self, rows: Rows) -> Tensor:
+        wrong = (rows["probability"] >= self.thresholds) != rows["true"]
+        return ((rows["probability"] - rows["true"].float()).abs() * wrong).amax(dim=1)
+
+    def predictions(self, outputs: Tensor, top_k: int) -> list[list[Prediction]]:
+        """The likeliest labels, and any other that reaches its threshold."""
+        labels, results = self.config.labels, []
+        for row in outputs.sigmoid():
+            order = row.argsort(descending=True, stable=True)
+            shown = order[(torch.arange(len(row)) < top_k) | (row >= self.thresholds)[order]]
+            results.append([Prediction(labels[index], row[index].item()) for index in shown.tolist()])
+        return results
+
+    def _present(self, prediction: list[Prediction]) -> list[Prediction]:
+        thresholds = dict(zip(self.config.labels, self.thresholds.tolist(), strict=True))
+        return [each for each in prediction if each.probability >= thresholds[each.label]]
+
+    def prediction_json(self, prediction: list[Prediction]) -> Document:
+        present = [each.label for each in self._present(prediction)]
+        return {"labels": present, "predictions": [each._asdict() for each in prediction]}
+
+    def prediction_cells(self, prediction: list[Prediction]) -> Cells:
+        found = dict(prediction)
+        cells: Cells = {f"p({name})": found.get(name, "") for name in self.config.labels}
+        return {"labels": "; ".join(each.label for each in self._present(prediction)), **cells}
+
+    def describe_prediction(self, prediction: list[Prediction]) -> str:
+        return in_words(self._present(prediction)) or "no label"
+
+
+def _curves(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+    """Each label's falling probabilities and, for a threshold at each, the true and all calls. Ties go together."""
+    probabilities, order = rows["probability"].sort(dim=0, descending=True, stable=True)
+    rising = (-probabilities.T).contiguous()
+    called = torch.searchsorted(rising, rising, right=True).T
+    return probabilities, rows["true"].gather(0, order).cumsum(dim=0).gather(0, called - 1), called
+
+
+TASK = MultiLabel

@@ -1,0 +1,174 @@
+"""One or several numbers for each image. The model learns them scaled, and gives them in their own units."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tnt._files import Document
+from tnt.data.labels import Cell, Labels, Request, Row, Targets, in_order_of
+from tnt.data.splits import Splits
+from tnt.model.config import TNTConfig
+from tnt.tasks._base import LOSS, Cells, Metric, Rows, Scores, Task
+from tnt.tasks._scoring import distinct
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Values = tuple[float, ...]
+_MOST_POINTS, _MOST_PLOTS = 2000, 9
+
+
+class Numbers(Targets):
+    several_columns = True
+
+    def __init__(self, labels: Labels, request: Request) -> None:
+        first = next(iter(labels.rows()))
+        self.are_vectors = len(first) == 1 and isinstance(first[0], tuple)
+        self.columns = [str(index) for index in range(len(first[0]))] if self.are_vectors else labels.columns
+        self.names = list(request.names or self.columns)
+        self.order = in_order_of(self.names, self.columns)
+        rows = [] if self.are_vectors or labels.vocabulary == () else list(labels.rows())
+        self.marks = [_decimal_mark([row[at] for row in rows], name) for at, name in enumerate(self.columns)]
+
+    def __call__(self, row: Row) -> Values:
+        cells = row[0] if self.are_vectors else row
+        if not isinstance(cells, tuple) or len(cells) != len(self.columns):
+            raise ValueError(f"its label does not have {len(self.columns)} numbers, as the first one has")
+        values = [_number(cells[at], self.marks[at]) for at in self.order]
+        for at, value in zip(self.order, values, strict=True):
+            if not math.isfinite(value):
+                found = "empty" if cells[at] is None else f"{cells[at]!r}, not a finite number"
+                raise ValueError(f"its label {self.columns[at]!r} is {found}")
+        return tuple(values)
+
+    @staticmethod
+    def strata(targets: Sequence[Values]) -> Sequence[int]:
+        """Eight bins of equal width, of the first column."""
+        values = np.array([target[0] for target in targets])
+        low, high = np.quantile(values, (0.01, 0.99))
+        return np.digitize(values, np.linspace(low, high, 9)[1:-1]).tolist()
+
+    @staticmethod
+    def fits(cells: Sequence[Cell]) -> bool:
+        """Whole numbers that never repeat are more likely an index."""
+        numbers = [_number(each, "," if "," in str(each) else ".") for each in cells if each is not None]
+        is_index = len(numbers) > 2 and bool((np.diff(numbers) == 1).all())
+        return bool(numbers) and all(map(math.isfinite, numbers)) and not is_index
+
+
+def _decimal_mark(cells: Sequence[Cell], column: str) -> str:
+    texts = [each for each in cells if isinstance(each, str) and re.fullmatch(r"[-+\u2212\d.,eE\s']+", each)]
+    commas = [text for text in texts if "," in text]
+    points = any(re.search(r"\.(?!\d{3}(\D|$))|,.*\.", text) for text in texts)
+    grouped = all(re.fullmatch(r"[-+\u2212]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text) for text in commas)
+    if commas and grouped and not points and all(text.count(",") == 1 for text in commas):
+        raise ValueError(
+            f"in column {column!r}, the comma of {commas[0]!r} could mark decimals or thousands: "
+            "save the numbers with a decimal point and without grouping"
+        )
+    return "." if grouped else ","
+
+
+def _number(value: Cell, mark: str) -> float:
+    """NaN for what is none."""
+    if isinstance(value, str):
+        value = re.sub(r"[\s']", "", value).replace("\u2212", "-")
+        group = "." if mark == "," else ","
+        if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{mark}]\d*)?", value):
+            value = value.replace(group, "")
+        value = value.replace(mark, ".")
+    try:
+        return math.nan if "_" in str(value) else float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+class Regress(Task):
+    targets, figure_name, fit = Numbers, "scatter", "stretch"
+    metrics: ClassVar = {
+        "r2": Metric("R²", is_share=False),
+        "mae": Metric("mean absolute error", is_share=False, sign=-1),
+        "rmse": Metric("root mean square error", is_share=False, sign=-1),
+        "loss": LOSS,
+    }
+
+    @classmethod
+    def configure(cls, config: TNTConfig, splits: Splits) -> TNTConfig:
+        """A model that already gives these columns keeps its scale, which its head is trained for."""
+        assert splits.seen is not None
+        values = np.array(splits.seen.targets, np.float64)
+        if not values.std(axis=0).any():
+            raise ValueError("every image has the same value, so there is nothing to learn: check --label")
+        if config.output_std and list(config.labels) == splits.record.classes:
+            return config
+        scale = {"output_mean": values.mean(axis=0), "output_std": np.where(np.ptp(values, 0), values.std(axis=0), 1)}
+        return super().configure(config, splits).replace(**scale)
+
+    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        return self._scaled(outputs - targets).square().mean(dim=1).sum()
+
+    def _scaled(self, errors: Tensor) -> Tensor:
+        return errors / torch.tensor(self.config.output_std or 1.0).to(errors.device, non_blocking=True)
+
+    def measure(self, outputs: Tensor, targets: Sequence[Values]) -> Rows:
+        true = torch.tensor(targets, dtype=torch.float64)
+        return {"true": true, "predicted": outputs.double(), "loss": self._scaled(outputs - true).square().mean(dim=1)}
+
+    def scores(self, rows: Rows) -> Scores:
+        """Each is the mean over the columns."""
+        means = {name: values.mean().item() for name, values in _by_column(rows).items()}
+        return {**means, "loss": rows["loss"].mean().item(), "count": len(rows["loss"])}
+
+    def trivial(self, rows: Rows) -> Rows:
+        return {**rows, "predicted": rows["true"].mean(dim=0).expand_as(rows["true"])}
+
+    def breakdown(self, rows: Rows, top_k: int) -> Document:
+        columns, names = _by_column(rows), enumerate(distinct(self.config.labels))
+        return {"per_class": {name: {key: each[at].item() for key, each in columns.items()} for at, name in names}}
+
+    def describe_targets(self, targets: Sequence[Values]) -> dict[str, dict[str, float]]:
+        columns = zip(distinct(self.config.labels), np.array(targets).T, strict=True)
+        return {name: {key: float(getattr(each, key)()) for key in ("min", "mean", "max")} for name, each in columns}
+
+    def caption(self, target: Values) -> str:
+        return self.describe_prediction(dict(zip(distinct(self.config.labels), target, strict=True)))
+
+    def figure_data(self, rows: Rows) -> list[list[float]]:
+        step = math.ceil(len(rows["true"]) / _MOST_POINTS)
+        return torch.stack([rows["true"], rows["predicted"]], 2)[::step, :_MOST_PLOTS].flatten(1).T.tolist()
+
+    def figure(self, data: list[list[float]], title: str, as_text: bool = False) -> "Figure":
+        from tnt.tasks._plots import scatter
+
+        return scatter(list(zip(self.config.labels, data[::2], data[1::2], strict=False)), title, as_text)
+
+    def mistakes(self, rows: Rows) -> Tensor:
+        return rows["loss"]
+
+    def predictions(self, outputs: Tensor, top_k: int) -> list[dict[str, float]]:
+        return [dict(zip(distinct(self.config.labels), row, strict=True)) for row in outputs.tolist()]
+
+    def prediction_json(self, prediction: dict[str, float]) -> Document:
+        return {"values": prediction}
+
+    def prediction_cells(self, prediction: dict[str, float]) -> Cells:
+        return dict(prediction)
+
+    def describe_prediction(self, prediction: dict[str, float]) -> str:
+        return ", ".join(f"{name} = {value:.5g}" for name, value in prediction.items())
+
+
+def _by_column(rows: Rows) -> dict[str, Tensor]:
+    """A column whose true values are all equal has an R² of 0."""
+    errors, spread = rows["predicted"] - rows["true"], rows["true"].var(dim=0, correction=0)
+    squared = errors.square().mean(dim=0)
+    r2 = torch.where(spread > 0, 1 - squared / spread, 0)
+    return {"r2": r2, "mae": errors.abs().mean(dim=0), "rmse": squared.sqrt()}
+
+
+TASK = Regress

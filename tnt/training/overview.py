@@ -1,0 +1,163 @@
+"""`tnt.inspect_data`: what training would see."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tnt._files import Document, StrPath
+from tnt._text import listing, log
+from tnt.data.transforms import framing
+from tnt.model.config import Fit, TNTConfig
+from tnt.model.network import TNT
+from tnt.tasks import task_of
+from tnt.training.batches import TrainingBatches, read_items, seeded
+from tnt.training.planning import Plan, plan
+from tnt.training.settings import validate
+from tnt.training.start import name_start
+from tnt.training.world import World, pick_device
+
+_SAMPLES = 24
+
+
+def inspect_data(
+    data: object,
+    *,
+    out: StrPath | None = None,
+    model: TNT | StrPath | None = None,
+    pretrained: bool = False,
+    from_vit: StrPath | None = None,
+    img_size: int | tuple[int, int] | None = None,
+    val: object = None,
+    task: str | None = None,
+    fit: Fit | None = None,
+    **settings: object,
+) -> Document:
+    """What `tnt.train` would see, given the same arguments. `out` is a picture of real training samples to write."""
+    from tnt._drawing import require_figure_name
+
+    picture = None if out is None else require_figure_name(out)
+    asked, start = validate(settings), name_start(model, from_vit, pretrained, img_size, task, fit)
+    world = World(pick_device(None))
+    with _warnings() as warnings, seeded(asked.get("seed", 0)):
+        found = plan(data, val, model, start, asked, world)
+        facts = overview(found)
+        for warning in harms(facts):
+            log.warning("%s", warning)
+        if picture:
+            _draw(found, world, picture)
+    return {**facts, "warnings": warnings}
+
+
+def overview(found: Plan) -> Document:
+    config, splits, seen, task = found.config, found.splits, found.splits.seen, task_of(found.config)
+    assert seen is not None
+    sizes, held = seen.images.sizes, splits.val.known_targets()
+    is_framed = not (config.is_dense or seen.is_prepared)
+    shrink, cut = np.array(
+        [_losses(size, config) if is_framed else (1, 0) for size in sizes[:: len(sizes) // 2000 + 1]]
+    ).T
+    return {
+        "task": config.task,
+        "count": len(splits.train) + len(splits.val),
+        "train_count": len(splits.train),
+        "val_count": len(splits.val),
+        "columns": list(config.columns),
+        "classes": task.describe_targets(seen.targets),
+        "is_sample": len(seen.targets) < len(splits.train),
+        "val_classes": task.describe_targets(held) if held else None,
+        "balance": found.chosen["balance"],
+        "sizes": {key: getattr(np, key)(sizes, axis=0).astype(int).tolist() for key in ("min", "median", "max")},
+        "value_range": config.value_range,
+        "model": found.name,
+        "parameters": sum(parameter.numel() for parameter in found.source.parameters()),
+        "pretrained": found.is_trained,
+        "input_size": list(config.input_size),
+        "fit": "windows" if config.is_dense else config.fit,
+        "shrink": float(np.median(shrink)),
+        "cropped": {"median": float(np.median(cut)), "worst_tenth": float(np.quantile(cut, 0.9))},
+        "skipped": splits.record.skipped,
+    }
+
+
+def in_brief(facts: Document) -> list[str]:
+    """The lines that both `tnt train` and `tnt data` begin with."""
+    low, usual, high, size = ("{1}x{0}".format(*each) for each in (*facts["sizes"].values(), facts["input_size"]))
+    outputs = listing((f"{name} ({_figures(each)})" for name, each in facts["classes"].items()), 12)
+    framed = f"{facts['fit']}, which shrinks a typical image {facts['shrink']:.1f} times"
+    framed += f" and cuts off {facts['cropped']['median']:.0%} of it" if facts["fit"] == "crop" else ""
+    ranges = listing((f"{low:.6g} to {high:.6g}" for low, high in facts["value_range"]), 4)
+    return [
+        f"{facts['train_count']} training and {facts['val_count']} validation images, "
+        + (usual if low == high else f"{low} to {high}, typically {usual}")
+        + (f", with values from {ranges}" if ranges else ""),
+        f"{facts['task']}{', in a sample' if facts['is_sample'] else ''}: {outputs}"
+        + ("; rare ones are drawn more often" if facts["balance"] else ""),
+        f"model: {facts['model']}, {facts['parameters'] / 1e6:.1f} M parameters, "
+        f"{'pretrained' if facts['pretrained'] else 'untrained'}; input {size}, "
+        + ("cropped at the photo's own scale" if facts["fit"] == "windows" else f"by {framed}"),
+    ]
+
+
+def in_full(facts: Document) -> list[str]:
+    held = facts["val_classes"] or {}
+    rows = (
+        f"{_figures(each):<34} {_figures(held.get(name, {})):<34} {name}" for name, each in facts["classes"].items()
+    )
+    return [*in_brief(facts), "", f"{'training':<34} validation", *rows]
+
+
+def harms(facts: Document) -> Iterator[str]:
+    if facts["shrink"] > 4:
+        advice = (
+            "a larger --img-size" if facts["pretrained"] else "--from-vit facebook/dinov2-small, or a larger --img-size"
+        )
+        yield f"images shrink {facts['shrink']:.0f} times, so smaller details are lost: if they matter, use {advice}"
+    if (cut := facts["cropped"]["worst_tenth"]) > 0.5:
+        yield f"the centre crop cuts {cut:.0%} or more off a tenth of the images: --fit stretch or pad keeps it all"
+
+
+def _losses(size: np.ndarray, config: TNTConfig) -> tuple[float, float]:
+    """How many times a photo is shrunk, and the share of it that is cut off."""
+    framed = np.array(framing(size.tolist(), config))
+    return float(np.max(size / framed)), 1 - float(np.prod(np.minimum(config.input_size / framed, 1)))
+
+
+def _figures(values: dict[str, float]) -> str:
+    shown = {"count": "{:d}", "share": "{:.2%} of the pixels"}
+    return ", ".join(shown.get(key, key + " {:.4g}").format(value) for key, value in values.items())
+
+
+def _draw(found: Plan, world: World, path: Path) -> None:
+    from tnt._drawing import contact_sheet, save_figure
+
+    task = task_of(found.config)
+    batches = TrainingBatches(found.splits.train, task, found.settings(), world)
+    items = read_items(partial(batches.example, 0), range(min(_SAMPLES, batches.size)), skip_unreadable=True)
+    panels = [
+        (task.picture(image, each), task.caption(each)) for image, each in zip(items.inputs, items.targets, strict=True)
+    ]
+    save_figure(contact_sheet(panels), path)
+
+
+@contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Those that this thread logs."""
+    found: list[str] = []
+    thread = threading.get_ident()
+
+    def note(record: Any) -> bool:
+        if record.levelno >= logging.WARNING and record.thread == thread:
+            found.append(record.getMessage())
+        return True
+
+    log.addFilter(note)
+    try:
+        yield found
+    finally:
+        log.removeFilter(note)

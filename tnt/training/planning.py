@@ -1,0 +1,135 @@
+"""From what was asked and what the data shows to a model and its settings."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tnt import tasks
+from tnt._files import Document, StrPath
+from tnt._text import log
+from tnt.data.fitting import fitted
+from tnt.data.labels import Request
+from tnt.data.sources import kind_of
+from tnt.data.splits import Splits, both_splits
+from tnt.model.config import TNTConfig
+from tnt.model.network import TNT
+from tnt.model.origin import untrained_parts
+from tnt.training.order import strata_sizes
+from tnt.training.records import Start
+from tnt.training.settings import Chosen, Settings, resolve
+from tnt.training.start import is_grown, name_of, open_start
+from tnt.training.world import World, default_precision, default_workers
+
+_UNEVEN = 3  # the largest class over the smallest
+
+
+@dataclass
+class Plan:
+    name: str
+    source: TNT  # the first weights
+    config: TNTConfig  # of the model to train
+    splits: Splits
+    chosen: Chosen  # with the defaults that follow from the data, the model and the machine
+    processes: int
+
+    @property
+    def is_trained(self) -> bool:
+        return "outer" not in untrained_parts(self.source)
+
+    def settings(self, sizes: Chosen | None = None) -> Settings:
+        chosen = {**self.chosen, **(sizes or {})}
+        return resolve(chosen, len(self.splits.train), self.config.outer_dim, self.is_trained, self.processes)
+
+
+def plan(data: object, val: object, model: TNT | StrPath | None, start: Start, asked: Chosen, world: World) -> Plan:
+    if asked.get("minutes") and ("epochs" in asked or "epoch_size" in asked):
+        raise ValueError("minutes and epochs both set the length of the run: give one")
+    source = open_start(model, start)
+    config = source.config.replace(task=start.task or source.config.task)
+    kind, is_new = tasks.kind_named(config.task), config.task != source.config.task
+    if asked.get("metric", "loss") not in kind.metrics:
+        raise ValueError(f"metric must be one of {tuple(kind.metrics)} for {config.task}, got {asked['metric']!r}")
+    chosen = {**machine_defaults(world, config, data, val), "keep_masks": False, **asked}
+    splits = read_splits(data, val, config, chosen, world)
+
+    shape = _shape(config, splits, start, asked, is_new)
+    if is_grown(model, start) and (growth := {**kind.growth(), **_growth(source, shape, asked, start)}):
+        source = open_start(model, start, growth)
+    elif splits.manifest:  # a seed's new head stays the one that published results were measured with
+        torch.empty((), dtype=torch.int64).random_()
+    config = source.config.replace(task=config.task, **shape)
+    config = config.replace(columns=splits.train.source.columns, unlabelled=chosen.get("unlabelled", "auto"))
+    config = fitted(kind.configure(config, splits), splits)
+
+    found = Plan(name_of(model, start), source, config, splits, chosen, world.size)
+    defaults = (
+        _model_defaults(source, config, asked)
+        | _balance(found, asked)
+        | kind(config).settings(splits, found.is_trained)
+    )
+    found.chosen = defaults | chosen
+    return found
+
+
+def machine_defaults(world: World, config: TNTConfig, data: object, val: object) -> Chosen:
+    targets = tasks.kind_named(config.task).targets
+    user_code = any(kind_of(each, targets).runs_user_code for each in (data, val) if each is not None)
+    return {"workers": default_workers(world.device, user_code), "precision": default_precision(world.device)}
+
+
+def read_splits(data: object, val: object, config: TNTConfig, chosen: Chosen, world: World) -> Splits:
+    fields = {name: chosen[name] for name in Request._fields if name in chosen}
+    request = Request(tasks.kind_named(config.task).targets, config, **fields)
+
+    def read() -> Splits:
+        return both_splits(data, val, request)
+
+    # A user's object may not survive being sent to the other processes.
+    return world.on_main(read) if len(paths_of(data, val)) == 1 + (val is not None) else read()
+
+
+def paths_of(*sources: object) -> list[Path]:
+    return [Path(each).expanduser() for each in sources if isinstance(each, str | os.PathLike)]
+
+
+def _shape(config: TNTConfig, splits: Splits, start: Start, asked: Chosen, is_new: bool) -> Document:
+    """The size and framing of the input."""
+    assert splits.seen is not None
+    kind, p = tasks.kind_named(config.task), config.patch_size
+    if start.fit and kind.targets.per_pixel:
+        raise ValueError(f"--fit has no meaning for {config.task}, which takes crops at the photo's own scale")
+    shape: Document = {
+        "img_size": start.img_size or config.img_size,
+        "fit": start.fit or (is_new and kind.fit) or config.fit,
+    }
+    if start.img_size is None and is_new and kind.patches:
+        sides = np.minimum(np.ceil(np.median(splits.seen.images.sizes, axis=0) / p), kind.patches).astype(int) * p
+        shape["img_size"] = sides.tolist() if sides[0] != sides[1] else int(sides[0])
+    return shape
+
+
+def _growth(source: TNT, shape: Document, asked: Chosen, start: Start) -> Document:
+    growth = {} if shape["img_size"] == source.config.img_size else {"img_size": shape["img_size"]}
+    if start.from_vit and asked.get("frozen_layers"):  # a frozen inner block would add nothing for ever
+        growth["inner_layers"] = tuple(range(asked["frozen_layers"], source.config.depth))
+    return growth
+
+
+def _model_defaults(source: TNT, config: TNTConfig, asked: Chosen) -> Chosen:
+    defaults: Chosen = {"grad_checkpointing": bool(source.grad_checkpointing)}
+    if asked.get("freeze_backbone") or source.config.drop_path_rate:
+        defaults["drop_path_rate"] = 0.0 if asked.get("freeze_backbone") else source.config.drop_path_rate
+    return defaults if config.fit == "crop" else {**defaults, "crop_scale": 1.0}
+
+
+def _balance(found: Plan, asked: Chosen) -> Chosen:
+    kind, train = tasks.kind_named(found.config.task), found.splits.train
+    sizes = strata_sizes(train) if kind.balanced_metric else None
+    is_uneven = sizes is not None and bool(sizes.max() >= _UNEVEN * sizes.min())
+    balance = asked.get("balance", is_uneven and (train.source.balances_unasked or bool(asked.get("minutes"))))
+    if is_uneven and not balance and "balance" not in asked:
+        log.warning("the classes are uneven, so the small ones may be neglected: --balance draws each equally often")
+    return {"balance": balance, **({"metric": kind.balanced_metric} if balance and kind.balanced_metric else {})}

@@ -1,0 +1,74 @@
+"""`minutes`: sizing a run from a short timing."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from tnt._text import log
+from tnt.training.batches import Batch
+from tnt.training.loop import Trainer
+from tnt.training.settings import Chosen
+
+_TIMED, _VALIDATING = 0.025, 0.07  # shares of the minutes
+_MOST_EPOCHS = 20
+_SAVED_PER_SECOND = 4e8  # bytes
+_ENDING = 2.0  # seconds, for the figures and for reading the model back
+
+
+@dataclass(frozen=True)
+class Seconds:
+    step: float
+    scoring: float  # one image
+    saving: float
+
+
+def for_trial(batch_size: int) -> Chosen:
+    return {"epochs": 1, "epoch_size": 10_000 * batch_size, "batch_size": batch_size}
+
+
+def sized(trial: Trainer, began: float) -> Chosen:
+    """The settings for a run that ends on time. `trial` is spent on the timing."""
+    settings, world = trial.settings, trial.world
+    total, images = 60 * settings.minutes, len(trial.splits.val)
+    measured = _measure(trial, _TIMED * total)
+    seconds, left = world.on_main(lambda: (measured, began + total - time.monotonic()))
+    left -= _ENDING + seconds.saving
+    allowed = _VALIDATING * total
+    scored = min(settings.val_limit or images, images, max(8, int(allowed / seconds.scoring)))
+    ending = scored * seconds.scoring + seconds.saving
+    laps = left / seconds.step * settings.batch_size / len(trial.splits.train)
+    epochs = max(1, min(int(allowed / ending), math.ceil(laps), _MOST_EPOCHS))
+    steps = int((left / epochs - ending) / seconds.step)
+    if steps < 1 and world.is_main:
+        log.warning("%g minutes are too few for this data and model, so the run takes one step", settings.minutes)
+    sizes = {"epochs": epochs, "epoch_size": max(steps, 1) * settings.batch_size, "batch_size": settings.batch_size}
+    return sizes | ({"val_limit": scored} if scored < images else {})
+
+
+def _measure(trial: Trainer, seconds: float) -> Seconds:
+    scorer = trial.scorer
+    scorer.count = min(scorer.count, trial.world.size * max(2, scorer.batch_size))
+    with trial.loader() as loader:
+        passes = loader.map(trial.batches, trial.batches.keys(0, 0))
+        _steps(trial, passes, 0, least=2)  # the first ones start processes and take memory
+        step = _steps(trial, passes, seconds, least=2)
+        began = time.monotonic()
+        trial.validate(loader)
+        scoring = (time.monotonic() - began) / scorer.count
+    stepper = trial.stepper
+    numbers = 3 * sum(map(torch.numel, stepper.model.parameters())) + 2 * sum(map(torch.numel, stepper.learning))
+    return Seconds(step, scoring, 0.02 + 4 * numbers / _SAVED_PER_SECOND)
+
+
+def _steps(trial: Trainer, passes: Iterator[Batch], seconds: float, least: int) -> float:
+    """The mean time of some steps. All processes take the same number."""
+    began, count, took, trial.stepper.must_stop = time.monotonic(), 0, 0.0, False
+    while True:
+        count += 1
+        stop = trial.step(passes, count >= least and (took * count >= seconds or count > 4000))
+        took = (time.monotonic() - began) / count
+        if stop:
+            return took
