@@ -28,7 +28,7 @@ class Mask:
     """Equal for equal contents, wherever they are stored."""
 
     checksum: int
-    pixels: dict[int, int]  # by class
+    pixels: dict[int, int] = field(hash=False)  # by class
     source: Any = field(repr=False, compare=False)
     values: np.ndarray = field(repr=False, compare=False)  # as they are stored, rising
     classes: np.ndarray = field(repr=False, compare=False)  # of each value
