@@ -81,7 +81,8 @@ def test_the_attention_batch_stays_below_the_cuda_limit(monkeypatch):
         F, "scaled_dot_product_attention", lambda q, *a, **k: batches.append(len(q)) or attention(q, *a, **k)
     )
     block, words = perturb(tnt.InnerBlock(4, 1)), torch.randn(70_000, 2, 4)
-    close(block(words)[-5:], block(words[-5:]))
+    with tnt.use_kernel(False):
+        close(block(words)[-5:], block(words[-5:]))
     assert batches == [65_535, 4_465, 5]
 
 
@@ -192,5 +193,5 @@ def test_the_last_outer_block_computes_the_class_token_alone(monkeypatch):
     monkeypatch.setattr(
         F, "scaled_dot_product_attention", lambda q, *a, **k: queries.append(q.shape[2]) or attention(q, *a, **k)
     )
-    tiny(inner_layers=[])(torch.randn(1, 3, 16, 16))
+    tiny(inner_layers=[]).double()(torch.randn(1, 3, 16, 16).double())  # float32 has kernels of its own
     assert queries == [5, 1]

@@ -1,4 +1,4 @@
-"""Attention weights, and their rollout from the class token back to the image."""
+"""Attention weights, and their rollout from what the head reads back to the image."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ class AttentionMaps:
 
     logits: Tensor
     grid: tuple[int, int]  # rows and columns of sentences
-    outer: dict[int, Tensor] = field(default_factory=dict)  # (batch, heads, 1 + n, 1 + n)
+    outer: dict[int, Tensor] = field(default_factory=dict)  # (batch, heads, 1 + n, 1 + n), or more with registers
     inner: dict[int, Tensor] = field(default_factory=dict)  # (batch, rows, columns, heads, m, m)
     # (batch, n): the fusion's length over the sum of its own and the sentence token's
     fusion_share: dict[int, Tensor] = field(default_factory=dict)
@@ -59,31 +59,33 @@ class Recording:
     logits: Tensor
     grid: tuple[int, int]
     words: int  # per sentence
+    prefix: int = 1  # tokens before the sentences
+    reads_class_token: bool = True
     outer: dict[int, Factors] = field(default_factory=dict)
     inner: dict[int, Factors] = field(default_factory=dict)
     fusion_share: dict[int, Tensor] = field(default_factory=dict)
 
     def outer_rollout(self) -> Tensor:
-        relevance = self._class_token()
+        relevance = self._read_by_head()
         for layer in reversed(self.outer):
             relevance = self.outer[layer].pass_back(relevance)
-        return _sum_to_one(relevance[:, 1:].unflatten(1, self.grid))
+        return _sum_to_one(relevance[:, self.prefix :].unflatten(1, self.grid))
 
     def word_rollout(self) -> Tensor:
-        sentences, m = self._class_token(), self.words
+        sentences, m, prefix = self._read_by_head(), self.words, self.prefix
         words = sentences.new_zeros(len(sentences), *self.grid, m)
         for layer in reversed(self.outer):
             sentences = self.outer[layer].pass_back(sentences)
             if layer in self.inner:
-                handed = sentences[:, 1:] * self.fusion_share[layer]
-                sentences[:, 1:] -= handed
+                handed = sentences[:, prefix:] * self.fusion_share[layer]
+                sentences[:, prefix:] -= handed
                 words = self.inner[layer].pass_back(words + handed.unflatten(1, self.grid)[..., None] / m)
-        words = words + sentences[:, 1:].unflatten(1, self.grid)[..., None] / m  # the first sentence tokens
+        words = words + sentences[:, prefix:].unflatten(1, self.grid)[..., None] / m  # the first sentence tokens
         return _sum_to_one(word_map(words[..., None])[:, 0])
 
-    def _class_token(self) -> Tensor:
+    def _read_by_head(self) -> Tensor:
         relevance = torch.zeros_like(self.outer[0].q[:, 0, :, 0])
-        relevance[:, 0] = 1
+        relevance[:, slice(1) if self.reads_class_token else slice(self.prefix, None)] = 1
         return relevance
 
 
@@ -113,10 +115,11 @@ def record(model: TNT, images: Tensor, layers: int | Sequence[int] | None = None
     chosen = select_layers(layers if layers is None or isinstance(layers, Sequence) else [layers], len(model.blocks))
     check_images(images, model.config.in_chans)
     images, thread = on_device_of(model, images), threading.get_ident()
-    grid = model.config.replace(img_size=tuple(images.shape[2:])).grid
+    config = model.config
+    grid = config.replace(img_size=tuple(images.shape[2:])).grid
     with evaluating(model, own_hooks=True) as model, ExitStack() as hooks:
         # Hooks turn the fast paths off, which rounds differently. So the logits get a pass of their own.
-        found = Recording(model(images), grid, model.config.num_words)
+        found = Recording(model(images), grid, config.num_words, config.prefix, "token" in config.pool)
         require_finite(found.logits, images)
         fused: dict[int, Tensor] = {}
 
@@ -137,7 +140,7 @@ def record(model: TNT, images: Tensor, layers: int | Sequence[int] | None = None
 
         def share(layer: int, sentences: Tensor, _: Tensor) -> None:
             added = fused.pop(layer)
-            new, old = added.norm(dim=-1), (sentences[:, 1:] - added).norm(dim=-1)
+            new, old = added.norm(dim=-1), (sentences[:, config.prefix :] - added).norm(dim=-1)
             found.fusion_share[layer] = (new / (new + old)).nan_to_num()
 
         for layer in set(chosen):

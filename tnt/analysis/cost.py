@@ -1,11 +1,17 @@
 """What a model costs, part by part."""
 
+import math
 from typing import Any, NamedTuple
+
+import torch
+from torch import nn
 
 from tnt.accelerate import backends, inner
 from tnt.model.blocks import InnerBlock
 from tnt.model.config import TNTConfig
+from tnt.model.dense import DenseHead
 from tnt.model.network import TNT
+from tnt.model.stem import WordStem
 
 
 class Split(NamedTuple):
@@ -54,23 +60,48 @@ def multiply_adds(config: TNTConfig) -> Split:
     n, m, c, d = config.grid[0] * config.grid[1], config.num_words, config.inner_dim, config.outer_dim
     inner_layers = sum(map(config.has_inner, range(config.depth)))
     paper = config.design == "paper"
-    words = n * m * c * config.in_chans * (config.word_size if paper else 7) ** 2
+    kernel = config.word_size if paper else 7
+    words = _stem(config) if config.word_stem else m * c * config.in_chans * kernel**2
     start = config.in_chans * config.patch_size**2 if config.patch_projection else 0 if paper else m * c
     excite = 2 * d * (d // 4) if config.squeeze_excite else 0
     return Split(
-        embedding=words * config.has_words + n * d * start,
+        embedding=n * (words * config.has_words + d * start),
         inner=inner_layers * n * _block(m, c, config.inner_mlp_ratio or config.mlp_ratio),
         fusion=inner_layers * n * m * c * d,
-        outer=config.depth * (_block(n + 1, d, config.mlp_ratio) + excite),
-        head=config.pooled_dim * config.num_classes,
+        outer=config.depth * (_block(n + config.prefix, d, config.mlp_ratio) + excite),
+        head=_head(config),
     )
 
 
 def vit_multiply_adds(config: TNTConfig) -> int:
-    """The same for a plain ViT with this patch size, depth and outer width."""
+    """The same for a plain ViT with this patch size, depth and outer width, and a linear head."""
     n, d = config.grid[0] * config.grid[1], config.outer_dim
     patches = n * config.in_chans * config.patch_size**2 * d
-    return patches + config.depth * _block(n + 1, d, config.mlp_ratio) + config.pooled_dim * config.num_classes
+    return patches + config.depth * _block(n + config.prefix, d, config.mlp_ratio) + _head(config.replace(dense_dim=0))
+
+
+def _stem(config: TNTConfig) -> int:
+    """For one sentence."""
+    with torch.device("meta"):
+        stem = WordStem(config)
+    side, total = stem.enlarged_patch, 0
+    for step in stem.modules():
+        if isinstance(step, nn.Conv2d):
+            side //= step.stride[0]
+            total += side**2 * step.weight.numel()
+    return total
+
+
+def _head(config: TNTConfig) -> int:
+    if not config.is_dense or not config.num_classes:
+        return config.pooled_dim * config.num_classes
+    with torch.device("meta"):
+        head = DenseHead(config)
+    # How often each layer is applied for one sentence: once, at each word, or on the map that is twice as fine.
+    m = config.num_words
+    uses = {"coarse": 1, "from_sentences": 1, "from_pixels": 4 * m, "out": 4 * m}
+    weights = ((name.split(".")[-2], weight) for name, weight in head.named_parameters() if weight.ndim > 1)
+    return math.prod(config.grid) * sum(uses.get(name, m) * weight.numel() for name, weight in weights)
 
 
 def _block(tokens: int, dim: int, mlp_ratio: float) -> int:

@@ -157,7 +157,7 @@ class _View:
             axes.text(0, place - 0.25, text, size=10, clip_on=True, **properties)
 
     def class_attention(self, axes: Axes, layer: int) -> None:
-        heat = self.maps.outer[layer].weights(slice(1))[0, :, 0, 1:].mean(0).view(self.maps.grid)
+        heat = self.maps.outer[layer].weights(slice(1))[0, :, 0, self.config.prefix :].mean(0).view(self.maps.grid)
         self.show(axes, f"Class-token attention, layer {layer}", heat)
 
     def word_maps(self, panels: Sequence[Axes], layers: Sequence[int]) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tnt.accelerate.switch import checkpointed
 from tnt.model.config import TNTConfig
+from tnt.model.conventions import TimmDataConfig
 from tnt.model.embeddings import word_map
 
 Layer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # words and sentences -> the same
@@ -20,12 +21,16 @@ class Backbone(nn.Module):
     blocks: nn.ModuleList
     norm: nn.Module
     grad_checkpointing = False
+    pretrained_cfg: Any = TimmDataConfig()  # where timm looks for the preprocessing
 
     def _embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
     def _run(self, layer: Layer, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
         return checkpointed(layer, words, sentences) if self.grad_checkpointing else layer(words, sentences)
+
+    def _features(self, sentences: Tensor) -> Tensor:
+        return self.norm(sentences) if self.config.norms_tokens else sentences
 
     def forward_intermediates(
         self,
@@ -42,7 +47,7 @@ class Backbone(nn.Module):
 
         Args:
             indices: The layers, from 0 or from the end; or how many of the last; or None for all.
-            return_prefix_tokens: Make each entry a tuple, with the class token, (batch, 1, d), second.
+            return_prefix_tokens: Make each entry a tuple, with the class token and any registers second.
             norm: Apply the last norm to the sentences.
             stop_early: Run no layer beyond the last one asked for.
             output_fmt: "NLC" gives (batch, positions, channels) in place of maps.
@@ -55,28 +60,30 @@ class Backbone(nn.Module):
             raise ValueError("this model is a plain ViT, so it has no words")
         layers = select_layers(indices, len(self.blocks))
         words, sentences = self._embed(x)
-        rows = -(-x.shape[2] // self.config.patch_size)
+        rows, prefix = -(-x.shape[2] // self.config.patch_size), self.config.prefix
         entries = []
         for layer, block in enumerate(self.blocks):
             if layer > max(layers) and (stop_early or intermediates_only):
                 break
             words, sentences = self._run(block, words, sentences)
             if layer in layers:
-                tokens = self.norm(sentences) if norm else sentences
-                maps = [rearrange(tokens[:, 1:], "b (row col) d -> b d row col", row=rows)]
+                tokens = self._features(sentences) if norm else sentences
+                maps = [rearrange(tokens[:, prefix:], "b (row col) d -> b d row col", row=rows)]
                 maps += [word_map(words)] if return_words else []
                 entry = [each.contiguous() if output_fmt == "NCHW" else each.flatten(2).mT for each in maps]
-                entry[1:1] = [tokens[:, :1]] if return_prefix_tokens else []
+                entry[1:1] = [tokens[:, :prefix]] if return_prefix_tokens else []
                 entries.append(tuple(entry) if len(entry) > 1 else entry[0])
-        return entries if intermediates_only else (self.norm(sentences), entries)
+        return entries if intermediates_only else (self._features(sentences), entries)
 
     def set_grad_checkpointing(self, enable: bool = True) -> None:
         """Recomputes each layer in the backward pass instead of keeping its activations."""
         self.grad_checkpointing = enable
 
     def no_weight_decay(self) -> set[str]:
-        """Names of the norms, biases, position tables and class token."""
-        return {name for name, p in self.named_parameters() if p.ndim <= 1 or name.endswith(".position")}
+        """Names of the norms, biases, position tables, class token and registers."""
+        return {
+            name for name, p in self.named_parameters() if p.ndim <= 1 or name.endswith((".position", ".registers"))
+        }
 
     def parameter_groups(self, lr: float, weight_decay: float = 0.05, layer_decay: float = 1.0) -> list[dict[str, Any]]:
         """The trainable parameters, grouped for an optimiser.

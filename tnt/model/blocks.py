@@ -8,7 +8,7 @@ from torchvision.ops import StochasticDepth
 
 from tnt.accelerate.inner import fused_where_possible
 from tnt.accelerate.stock import stock
-from tnt.model.checks import check_pair, check_tokens
+from tnt.model.checks import check_pair, check_tokens, check_word_width
 from tnt.model.config import TNTConfig
 from tnt.model.layers import MLP, Attention, LayerScale, SqueezeExcite, WordsToSentence
 
@@ -56,8 +56,7 @@ class InnerBlock(TransformerBlock):
 
     @fused_where_possible
     def forward(self, words: Tensor) -> Tensor:
-        if words.ndim < 3 or words.shape[-1] != self.dim:
-            raise ValueError(f"expected words of shape (batch, ..., m, {self.dim}), got {tuple(words.shape)}")
+        check_word_width(words, self.dim)
         return super().forward(words.flatten(0, -3)).reshape(words.shape)
 
 
@@ -82,7 +81,7 @@ class TNTBlock(nn.Module):
         super().__init__()
         if not 0 <= layer < config.depth:
             raise ValueError(f"layer must be from 0 to {config.depth - 1}, got {layer}")
-        self.word_shape = (config.num_words, config.inner_dim)
+        self.word_shape, self.prefix = (config.num_words, config.inner_dim), config.prefix
         shared: dict[str, Any] = {
             "qkv_bias": config.qkv_bias,
             "norm_eps": config.norm_eps,
@@ -111,8 +110,8 @@ class TNTBlock(nn.Module):
 
     def _inner_and_fusion(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
         if self.inner is not None and self.fusion is not None:
-            check_pair(words, sentences, self.word_shape)
+            check_pair(words, sentences, self.word_shape, self.prefix)
             words = self.inner(words)
             fused = self.fusion(words).flatten(1, 2)
-            sentences = sentences + F.pad(fused, (0, 0, 1, 0))  # the class token gets nothing
+            sentences = sentences + F.pad(fused, (0, 0, self.prefix, 0))  # the class token gets nothing
         return words, sentences

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from tnt._text import log
+from tnt.model.tracing import untraced
 
 if TYPE_CHECKING:
     from tnt.model.config import TNTConfig
@@ -61,18 +62,32 @@ def warn_of_unread_pixels(config: "TNTConfig") -> None:
         )
 
 
+@untraced
 def check_tokens(x: Tensor, dim: int) -> None:
     if x.ndim != 3 or x.shape[-1] != dim:
         raise ValueError(f"expected tokens of shape (batch, tokens, {dim}), got {tuple(x.shape)}")
 
 
-def check_pair(words: Tensor, sentences: Tensor, word_shape: tuple[int, int]) -> None:
+@untraced
+def check_features(features: Tensor) -> None:
+    if features.ndim != 3:
+        raise ValueError(f"expected features of shape (batch, tokens, d), got {tuple(features.shape)}")
+
+
+@untraced
+def check_word_width(words: Tensor, dim: int) -> None:
+    if words.ndim < 3 or words.shape[-1] != dim:
+        raise ValueError(f"expected words of shape (batch, ..., m, {dim}), got {tuple(words.shape)}")
+
+
+@untraced
+def check_pair(words: Tensor, sentences: Tensor, word_shape: tuple[int, int], prefix: int) -> None:
     check_words(words, word_shape)
     batch, rows, cols = words.shape[:3]
-    if sentences.ndim != 3 or sentences.shape[:2] != (batch, 1 + rows * cols):
+    if sentences.ndim != 3 or sentences.shape[:2] != (batch, prefix + rows * cols):
         raise ValueError(
             f"words of shape {tuple(words.shape)} need sentences of shape "
-            f"({batch}, {1 + rows * cols}, d), the class token first, got {tuple(sentences.shape)}"
+            f"({batch}, {prefix + rows * cols}, d), the class token first, got {tuple(sentences.shape)}"
         )
 
 

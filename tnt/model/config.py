@@ -8,9 +8,10 @@ from pydantic import Field
 
 from tnt._fields import Count, Flag, Fraction, Positive, Rate, Text, Whole, checked
 from tnt.model.checks import check_config
+from tnt.model.conventions import ignoring_use_cache
 
 Design = Literal["paper", "released", "legacy"]
-Pool = Literal["token", "token+mean", "token+mean+max", "none"]
+Pool = Literal["token", "mean", "token+mean", "token+mean+max", "none"]
 Interpolation = Literal["bicubic", "bilinear", "nearest"]
 Fit = Literal["crop", "stretch", "pad"]
 Size = Annotated[Count | tuple[Count, Count], Field(description="a positive integer or (height, width)")]
@@ -25,6 +26,7 @@ Names = Annotated[tuple[str, ...] | None, Field(description="a sequence of strin
 NO_OUTPUTS = {"class_names": None, "thresholds": (), "output_mean": (), "output_std": ()}  # what goes with a head
 
 
+@ignoring_use_cache
 @dataclass(frozen=True, kw_only=True)
 class TNTConfig:
     """The sizes and options of a TNT. The defaults are TNT-S.
@@ -61,7 +63,9 @@ class TNTConfig:
     # What it takes to compute a pretrained ViT exactly.
     patch_projection: Flag = False  # the first sentence tokens are a linear map of the patch's pixels
     layer_scale: Flag = False  # a learned factor per channel on each outer branch
-    pool: Pool = "token"  # what the head reads: the class token, perhaps beside the sentences' mean and maximum
+    registers: Whole = 0  # learned tokens after the class token, which belong to no part of the image
+    pool: Pool = "token"  # what the head reads: the class token, the sentences' mean, their maximum
+    norm_after_pool: Flag = False  # the last norm is of what was pooled, not of each token; a dense head ignores this
     antialias_positions: Flag = True  # how the sentence table is resized: as in timm, or as in transformers
 
     drop_rate: Rate = 0.0
@@ -113,6 +117,11 @@ class TNTConfig:
         return self.words_per_side**2
 
     @property
+    def prefix(self) -> int:
+        """The tokens before the sentences: the class token and the registers."""
+        return 1 + self.registers
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """`class_names`, or the indices as text if the classes have no names."""
         return self.class_names or tuple(str(index) for index in range(self.num_classes))
@@ -131,6 +140,11 @@ class TNTConfig:
     def is_dense(self) -> bool:
         """Whether the head gives each pixel its own outputs."""
         return self.pool == "none"
+
+    @property
+    def norms_tokens(self) -> bool:
+        """Whether the last norm is of each token."""
+        return self.is_dense or not self.norm_after_pool
 
     def has_inner(self, layer: int) -> bool:
         """Whether this layer, counted from 0, has an inner block and a fusion."""

@@ -12,6 +12,7 @@ from tnt.model.checks import check_images, check_words, warn_of_unread_pixels
 from tnt.model.config import TNTConfig
 from tnt.model.layers import WordsToSentence, learned_table
 from tnt.model.stem import WordStem
+from tnt.model.tracing import traced_whole
 
 
 class WordEmbedding(nn.Module):
@@ -34,6 +35,7 @@ class WordEmbedding(nn.Module):
         if not next(self.parameters()).is_meta:
             warn_of_unread_pixels(config)
 
+    @traced_whole
     def forward(self, images: Tensor) -> Tensor:
         p, side = self.patch_size, self.words_per_side
         images = whole_patches(images, self.in_chans, p)
@@ -64,6 +66,7 @@ class SentenceEmbedding(nn.Module):
 
     With `patch_projection` the tokens start from the images, as a ViT's do, so pass those too.
     The position table is interpolated when the grid differs from the config's.
+    Registers, which have no positions, come between the class token and the sentences.
     """
 
     def __init__(self, config: TNTConfig) -> None:
@@ -76,7 +79,9 @@ class SentenceEmbedding(nn.Module):
         self.from_words = None if paper or vit else WordsToSentence(config, "released", bias=True)
         self.class_token = nn.Parameter(torch.zeros(d)) if paper else learned_table(d)
         self.position = learned_table(1 + self.grid[0] * self.grid[1], d) if config.sentence_pos else None
+        self.registers = learned_table(config.registers, d) if config.registers else None
 
+    @traced_whole
     def forward(self, words: Tensor, images: Any = None) -> Tensor:
         if self.from_pixels is not None:
             plane = self.from_pixels(whole_patches(images, self.in_chans, self.patch_size)).permute(0, 2, 3, 1)
@@ -86,9 +91,11 @@ class SentenceEmbedding(nn.Module):
             plane = words.new_zeros(zeros) if self.from_words is None else self.from_words(words)
         batch, rows, cols, _ = plane.shape
         sentences = torch.cat([self.class_token.expand(batch, 1, -1), plane.flatten(1, 2)], dim=1)
-        if self.position is None:
+        if self.position is not None:
+            sentences = sentences + resize_positions(self.position, self.grid, (rows, cols), self.antialias)
+        if self.registers is None:
             return sentences
-        return sentences + resize_positions(self.position, self.grid, (rows, cols), self.antialias)
+        return torch.cat([sentences[:, :1], self.registers.expand(batch, -1, -1), sentences[:, 1:]], dim=1)
 
 
 def whole_patches(images: Tensor, in_chans: int, p: int) -> Tensor:

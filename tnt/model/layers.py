@@ -1,25 +1,26 @@
 """The small parts that the embeddings and blocks are made of."""
 
+from collections.abc import Callable
+
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
-from tnt.accelerate.attention import join_heads, split_heads
 from tnt.accelerate.backends import linear
-from tnt.accelerate.operator import attend
 from tnt.accelerate.stock import stock
 from tnt.model.config import Design, TNTConfig
+from tnt.model.tracing import attend, join_heads, split_heads
 
 
 def learned_table(*shape: int) -> nn.Parameter:
     return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
 
 
-def pool(tokens: Tensor, config: TNTConfig) -> Tensor:
+def pool(tokens: Tensor, config: TNTConfig, norm: Callable[[Tensor], Tensor]) -> Tensor:
     """One vector for each image: (batch, 1 + n, d) -> (batch, pooled_dim). A dense model gives the sentences' mean."""
-    sentences = tokens[:, 1:]
+    sentences = tokens[:, config.prefix :]
     ways = {"token": lambda: tokens[:, 0], "mean": lambda: sentences.mean(dim=1), "max": lambda: sentences.amax(dim=1)}
     parts = [ways[name]() for name in ("mean" if config.is_dense else config.pool).split("+")]
+    parts = parts if config.norms_tokens else [norm(part) for part in parts]
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 
@@ -27,8 +28,13 @@ def in_own_units(outputs: Tensor, config: TNTConfig) -> Tensor:
     """Undoes the scaling of a regression's targets, in at least float32."""
     if not config.output_std:
         return outputs
+    return _rescaled(outputs, config.output_std, config.output_mean)
+
+
+@torch.fx.wrap
+def _rescaled(outputs: Tensor, std: tuple[float, ...], mean: tuple[float, ...]) -> Tensor:
     columns = outputs.to(torch.promote_types(outputs.dtype, torch.float32)).unbind(1)
-    return torch.stack([x * s + m for x, s, m in zip(columns, config.output_std, config.output_mean, strict=True)], 1)
+    return torch.stack([x * s + m for x, s, m in zip(columns, std, mean, strict=True)], 1)
 
 
 @stock
@@ -125,5 +131,5 @@ class WordsToSentence(nn.Module):
         self.out_norm = nn.LayerNorm(d, eps=eps) if design == "released" else nn.Identity()
 
     def forward(self, words: Tensor) -> Tensor:
-        flat = rearrange(self.word_norm(words), "... m c -> ... (m c)")
+        flat = self.word_norm(words).flatten(-2)
         return self.out_norm(self.proj(self.flat_norm(flat)))

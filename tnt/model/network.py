@@ -8,11 +8,14 @@ from tnt.accelerate.class_token import class_token_where_possible
 from tnt.accelerate.stock import stock
 from tnt.model.backbone import Backbone, Layer
 from tnt.model.blocks import TNTBlock
+from tnt.model.checks import check_features
 from tnt.model.config import NO_OUTPUTS, TNTConfig
+from tnt.model.conventions import note_config
 from tnt.model.dense import DenseHead
 from tnt.model.embeddings import SentenceEmbedding, WordEmbedding
 from tnt.model.layers import Linear, in_own_units, pool
 from tnt.model.origin import PARTS, record_untrained, untrained_parts
+from tnt.model.tracing import unless_traced
 
 
 @stock
@@ -36,24 +39,24 @@ class TNT(Backbone):
         self.norm = nn.LayerNorm(config.outer_dim, eps=config.norm_eps)
         self.head = new_head(config)
         record_untrained(self, PARTS)
+        self.register_state_dict_post_hook(note_config)
 
-    @class_token_where_possible
+    @unless_traced(class_token_where_possible)
     def forward(self, images: Tensor) -> Tensor:
         if self.config.is_dense and self.config.num_classes:
             return self.head(*self._words_and_sentences(images, self.blocks), images)
         return self.forward_head(self.forward_features(images))
 
     def forward_features(self, images: Tensor) -> Tensor:
-        """The last layer's normalised sentence tokens, (batch, 1 + n, d), the class token first."""
+        """The last layer's normalised sentence tokens, (batch, 1 + n, d), the class token and any registers first."""
         return self._encode(images, self.blocks)
 
     def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
         """Logits from `forward_features`' result or, with `pre_logits`, what the head would read."""
-        if features.ndim != 3:
-            raise ValueError(f"expected features of shape (batch, tokens, d), got {tuple(features.shape)}")
+        check_features(features)
         if self.config.is_dense and self.config.num_classes and not pre_logits:
             raise ValueError("a dense head reads the words and pixels too: call the model itself")
-        pooled = pool(features, self.config)
+        pooled = pool(features, self.config, self.norm)
         return pooled if pre_logits else in_own_units(self.head(pooled), self.config)
 
     def _embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,7 +70,7 @@ class TNT(Backbone):
         words, sentences = self._embed(images)
         for layer in layers:
             words, sentences = self._run(layer, words, sentences)
-        return words, self.norm(sentences)
+        return words, self._features(sentences)
 
     def reset_classifier(self, num_classes: int) -> None:
         """Puts a new, untrained head in place and forgets the class names. 0 removes the head."""

@@ -1,0 +1,52 @@
+"""What other people's trainers expect of any model and its config."""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from tnt.model.config import TNTConfig
+
+Kind = TypeVar("Kind", bound=type)
+
+CONFIG_NOTE = "tnt_config"
+
+
+def note_config(model: Any, state: object, prefix: str, metadata: dict[str, Any]) -> None:
+    """A state dict's hook. `torch.save` keeps this beside the keys, so any trainer's checkpoint describes its model."""
+    metadata[CONFIG_NOTE] = dict(vars(model.config))
+
+
+def ignoring_use_cache(frozen: Kind) -> Kind:
+    """transformers' `Trainer` sets `use_cache` on whatever is called `config`. The rest stays frozen."""
+    refuse: Any = frozen.__setattr__
+
+    def assign(self: object, name: str, value: object) -> None:
+        if name != "use_cache":
+            refuse(self, name, value)
+
+    frozen.__setattr__ = assign  # type: ignore[assignment, method-assign]
+    return frozen
+
+
+def timm_data_config(config: "TNTConfig") -> dict[str, Any]:
+    """The preprocessing and the head, as timm's `pretrained_cfg`."""
+    mean, std = (values * (config.in_chans // len(values)) for values in (config.mean, config.std))
+    modes = {"crop": "center" if config.keep_aspect else "squash", "stretch": "squash", "pad": "border"}
+    words = "word_embedding.proj.steps.0" if config.word_stem else "word_embedding.proj"
+    return {
+        "input_size": (config.in_chans, *config.input_size),
+        "mean": mean,
+        "std": std,
+        "crop_pct": config.crop_fraction if config.fit == "crop" else 1.0,
+        "crop_mode": modes[config.fit],
+        "interpolation": config.interpolation,
+        "num_classes": config.num_classes,
+        "first_conv": words if config.has_words else "sentence_embedding.from_pixels",
+        "classifier": "head",
+    }
+
+
+class TimmDataConfig:
+    """An attribute that follows the model's config until, as timm's tools do, someone assigns to it."""
+
+    def __get__(self, model: Any, _: object = None) -> Any:
+        return self if model is None else timm_data_config(model.config)
