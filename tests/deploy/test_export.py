@@ -45,6 +45,27 @@ def test_a_program_holds_only_torchs_operators_and_has_no_batch_limit(tmp_path):
     close(program.module()(images)[-3:], model(images[-3:]))
 
 
+def test_a_dense_model_past_the_size_of_one_file_and_its_metadata(tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "_ONE_FILE", 1000)
+    fields = {"task": "segment", "fit": "pad", "value_range": [[0, 4095]], "thresholds": [0.2, 0.3, 0.4]}
+    model = tiny(depth=1, pool="none", word_stem=True, registers=1, dense_dim=4, img_size=(20, 24), **fields)
+    (tmp_path / "out").mkdir()
+    for name in ("model.onnx", "model.onnx.data"):
+        (tmp_path / "out" / name).write_text("earlier")
+    tnt.export(model, tmp_path / "out/model.onnx")
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    assert sorted(path.name for path in moved.iterdir()) == ["model.onnx", "model.onnx.data"]
+    assert (moved / "model.onnx.data").stat().st_size > 1000
+    session, images = onnxruntime.InferenceSession(moved / "model.onnx"), torch.randn(5, 3, 20, 24)
+    close(torch.tensor(session.run(None, {"images": images.numpy()})[0]), model(images), 1e-3)
+    metadata = {
+        key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items() if "." not in key
+    }
+    assert {name: (metadata | metadata["preprocessing"])[name] for name in fields} == fields
+    with pytest.raises(ValueError, match="up to 2 GB"):
+        tnt.export(model, moved / "model.onnx", torch.int8)
+
+
 def test_a_wrong_export_leaves_the_earlier_file(tmp_path, monkeypatch):
     def wrong(model, images, path, metadata):
         path.write_text("wrong")

@@ -4,8 +4,10 @@ import copy
 import json
 import logging
 import os
+import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,12 +24,14 @@ from tnt.model.network import TNT
 Runner = Callable[[Tensor], Tensor]
 _BATCH = {"images": {0: torch.export.Dim("batch", min=1)}}
 _TOLERANCES = {torch.float32: 1e-4, torch.int8: 0.25}  # of a logit, as a share of the largest if that is above 1
+_ONE_FILE = 2**31 - 2**25  # bytes of weights. An ONNX file ends at 2 GiB, and also holds the graph
 
 
 def export(model: TNT, path: StrPath, dtype: torch.dtype = torch.float32) -> float:
     """Writes `model` as ONNX (`.onnx`) or as a `torch.export` program (`.pt2`), for any batch size.
 
     With `torch.int8`, which is for ONNX alone, the large products have 8-bit weights. It needs no calibration.
+    An ONNX model of more than 2 GB keeps its weights in a second file, whose name adds `.data`.
     The file is read back, run and compared with the model before it takes its name.
     Returns the largest difference between their logits.
     """
@@ -43,6 +47,8 @@ def export(model: TNT, path: StrPath, dtype: torch.dtype = torch.float32) -> flo
         raise TypeError(f"expected a TNT, got {type(model).__name__}: give the model itself, not a copy or wrapper")
     if write is _write_onnx and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise ImportError("ONNX export needs the onnx extra: pip install onnx onnxscript onnxruntime")
+    if dtype == torch.int8 and _needs_two_files(model):
+        raise ValueError(f"{path}: int8 export takes models of up to 2 GB in float32: export this one in float32")
     model = copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
     model.set_grad_checkpointing(False)
     config = model.config
@@ -60,7 +66,7 @@ def export(model: TNT, path: StrPath, dtype: torch.dtype = torch.float32) -> flo
 
     path.parent.mkdir(parents=True, exist_ok=True)
     # The exporters keep global state, and warn of their own deprecations.
-    with taking_turns("warnings"), warnings.catch_warnings(action="ignore"), atomic(path) as partial:
+    with taking_turns("warnings"), warnings.catch_warnings(action="ignore"), _staged(path) as partial:
         difference = check(write(model, traced.clone(), partial, _metadata(config)), _TOLERANCES[torch.float32])
         if dtype == torch.int8:
             partial.write_bytes(quantize(partial))
@@ -68,10 +74,26 @@ def export(model: TNT, path: StrPath, dtype: torch.dtype = torch.float32) -> flo
     return difference
 
 
+def _needs_two_files(model: TNT) -> bool:
+    return 4 * sum(parameter.numel() for parameter in model.parameters()) > _ONE_FILE
+
+
+@contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """The file's own name in a hidden folder, since a graph refers to its weights by name."""
+    with atomic(path) as partial, tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        yield Path(folder, path.name)
+        os.replace(Path(folder, path.name), partial)
+        for weights in Path(folder).iterdir():
+            path.unlink(missing_ok=True)  # or a crash could leave the earlier graph with these weights
+            os.replace(weights, path.with_name(weights.name))
+
+
 def _metadata(config: TNTConfig) -> dict[str, str]:
-    names = ("in_chans", "mean", "std", "crop_fraction", "keep_aspect", "interpolation")
+    names = ("in_chans", "mean", "std", "crop_fraction", "keep_aspect", "interpolation", "fit", "value_range")
     preprocessing = {"input_size": config.input_size, **{name: getattr(config, name) for name in names}}
-    return {"class_names": json.dumps(config.labels), "preprocessing": json.dumps(preprocessing)}
+    outputs = {"class_names": config.labels, "task": config.task, "thresholds": config.thresholds}
+    return {key: json.dumps(value) for key, value in {**outputs, "preprocessing": preprocessing}.items()}
 
 
 def _write_program(model: TNT, images: Tensor, path: Path, metadata: dict[str, str]) -> Runner:
@@ -94,12 +116,17 @@ def _write_onnx(model: TNT, images: Tensor, path: Path, metadata: dict[str, str]
     program.model.metadata_props.update(metadata)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    path.write_bytes(program.model_proto.SerializeToString())
+    if _needs_two_files(model):
+        program.save(path, external_data=True)
+    else:
+        path.write_bytes(program.model_proto.SerializeToString())
     return _onnx_runner(path)
 
 
 def _onnx_runner(path: Path) -> Runner:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    has_weights_beside = path.with_name(f"{path.name}.data").exists()
+    source = path if has_weights_beside else path.read_bytes()  # bytes allow names that are not UTF-8
+    session = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
     return lambda batch: torch.from_numpy(session.run(None, {"images": batch.numpy()})[0])
