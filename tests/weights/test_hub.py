@@ -10,26 +10,31 @@ import huggingface_hub
 import pytest
 import timm
 import torch
+import transformers as hf
 from helpers import close, perturb, same_weights, tiny
 from PIL import Image
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from skimage import data
 
 import tnt
 
+COMMITS = {"main": "a" * 40, "v1": "b" * 40}
+
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """The files that the server offers, by (repository, name). A number is an error's status."""
+    """The server's files, by (repository, name) or (repository, name, revision). A number is an error's status."""
     files = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             repository, _, rest = self.path[1:].partition("/resolve/")
-            body = files.get((repository, rest.partition("/")[2]), 404)
+            revision, _, name = rest.partition("/")
+            revision = {commit: name for name, commit in COMMITS.items()}.get(revision, revision)
+            body = files.get((repository, name) if revision == "main" else (repository, name, revision), 404)
             status, body = (body, b"") if isinstance(body, int) else (200, body)
             self.send_response(status)
-            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("X-Repo-Commit", COMMITS[revision])
             if status == 404:
                 self.send_header("X-Error-Code", "EntryNotFound")
             self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
@@ -78,6 +83,69 @@ def test_a_saved_folder_works_as_a_repository(hub, tmp_path):
     tnt.save(model, tmp_path / "saved")
     hub.update({("someone/model", file.name): file.read_bytes() for file in (tmp_path / "saved").iterdir()})
     same_weights(tnt.load("someone/model"), model)
+
+
+def test_a_revision_and_then_the_cache_alone(hub, tmp_path, monkeypatch):
+    models = {(): tiny(), ("v1",): tiny(num_classes=5)}
+    for revision, model in models.items():
+        tnt.save(model, tmp_path / "saved")
+        hub.update({("me/model", f.name, *revision): f.read_bytes() for f in (tmp_path / "saved").iterdir()})
+    for offline in (False, True):
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+        same_weights(tnt.load("me/model"), models[()])
+        same_weights(tnt.load("hf-hub:me/model@v1"), models["v1",])
+        same_weights(tnt.load("me/model", revision=COMMITS["v1"]), models["v1",])
+        hub.clear()
+    with pytest.raises(ValueError, match="local path"):
+        tnt.load(tmp_path / "saved", revision="v1")
+
+
+def write_vit(folder, pickled, sharded):
+    config = hf.ViTConfig(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8, image_size=32
+    )
+    source = perturb(hf.ViTModel(config)).eval()
+    source.save_pretrained(folder, max_shard_size="20KB" if sharded else "1GB")
+    for file in list(folder.glob("model*")) if pickled else ():  # transformers 5 no longer writes these
+        name = file.name.replace("model", "pytorch_model").replace(".safetensors", ".bin")
+        if file.suffix == ".json":
+            text = file.read_text().replace("model-", "pytorch_model-").replace(".safetensors", ".bin")
+            (folder / name).write_text(text)
+        else:
+            torch.save(load_file(file), folder / name)
+        file.unlink()
+    return source
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+@pytest.mark.parametrize("sharded", [False, True])
+def test_every_layout_on_disk_on_the_hub_and_offline(pickled, sharded, hub, tmp_path, monkeypatch):
+    source, images = write_vit(tmp_path / "vit", pickled, sharded), torch.randn(1, 3, 32, 32)
+    assert any((tmp_path / "vit").glob("*.index.json")) == sharded
+    hub.update({("me/vit", file.name): file.read_bytes() for file in (tmp_path / "vit").iterdir()})
+    for name, offline in [(tmp_path / "vit", False), ("me/vit", False), ("me/vit", True)]:
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+        close(tnt.from_vit(name).forward_features(images), source(images).last_hidden_state)
+
+
+def test_offline_a_file_that_was_never_asked_for_is_not_taken_to_be_absent(hub, tmp_path, monkeypatch):
+    write_vit(tmp_path / "vit", False, False)
+    for file in (tmp_path / "vit").iterdir():
+        hub["me/vit", file.name] = file.read_bytes()
+        huggingface_hub.hf_hub_download("me/vit", file.name)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(OSError, match=r"me/vit.*preprocessor_config\.json"):
+        tnt.from_vit("me/vit")
+
+
+def test_broken_shards_are_named(tmp_path):
+    write_vit(tmp_path, False, True)
+    min(tmp_path.glob("model-*")).unlink()
+    with pytest.raises(FileNotFoundError, match="shard model-00001"):
+        tnt.from_vit(tmp_path)
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../other.safetensors"}}')
+    with pytest.raises(ValueError, match="its own folder"):
+        tnt.from_vit(tmp_path)
 
 
 def test_no_weights_is_an_error_that_shows_the_way(hub, monkeypatch):

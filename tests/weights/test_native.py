@@ -32,6 +32,21 @@ def test_names_stay_text_and_the_card_is_valid(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["README.md", "config.json", "model.safetensors"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "pipeline", "row"),
+    [
+        ({"task": "multilabel"}, "image-classification", "| Labels | 3 |"),
+        ({"task": "regress"}, "image-classification", "| Values | 3 |"),
+        ({"task": "segment", "pool": "none"}, "image-segmentation", "each pixel"),
+        ({"num_classes": 0}, "image-feature-extraction", "no head"),
+    ],
+)
+def test_the_card_fits_the_task(fields, pipeline, row, tmp_path):
+    tnt.save(tiny(**fields), tmp_path)
+    card = ModelCard.load(tmp_path / "README.md")
+    assert card.data.pipeline_tag == pipeline and row in card.text
+
+
 def test_the_card_follows_the_model_until_it_is_edited(tmp_path):
     card = tmp_path / "README.md"
     tnt.save(tiny(), tmp_path)

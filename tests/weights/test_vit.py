@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import timm
@@ -11,6 +12,7 @@ from skimage import data
 import tnt
 from tnt.analysis import plot_explanation
 from tnt.analysis.cost import inner_path
+from tnt.weights import vit_formats
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
 VIT = {**SIZES, "image_size": 32, "patch_size": 16}
@@ -41,6 +43,7 @@ def dinov2(tmp_path):
         lambda: hf.ViTForImageClassification(hf.ViTConfig(**VIT, **LABELS)),
         lambda: hf.ViTForImageClassification(hf.ViTConfig(**VIT, **LABELS, qkv_bias=False, layer_norm_eps=0.01)),
         lambda: hf.Dinov2ForImageClassification(hf.Dinov2Config(**DINO, **LABELS)),
+        lambda: hf.Dinov2WithRegistersForImageClassification(hf.Dinov2WithRegistersConfig(**DINO, **LABELS)),
     ],
 )
 def test_logits_and_labels_match_transformers(make, tmp_path):
@@ -66,11 +69,52 @@ def test_features_match_dinov2(dinov2, overrides):
     close(model.forward_features(images), source(images).last_hidden_state)
 
 
-@pytest.mark.parametrize("name", ["vit_small_patch16_224", "deit3_small_patch16_224"])
-def test_logits_match_timm(name, tmp_path):
-    source, images = saved_by_timm(name, tmp_path), torch.randn(2, 3, 32, 32)
+@pytest.mark.parametrize("size", [42, (28, 70)])
+def test_features_match_dinov2_with_registers(size, tmp_path):
+    source = saved(hf.Dinov2WithRegistersModel(hf.Dinov2WithRegistersConfig(**DINO, num_register_tokens=4)), tmp_path)
+    model = tnt.from_vit(tmp_path, img_size=size)
+    images = torch.randn(2, 3, *model.config.input_size)
+    expected = source(images).last_hidden_state
+    features, [(patches, prefix)] = model.forward_intermediates(images, 1, True, norm=True, output_fmt="NLC")
+    close((features, prefix, patches), (expected, expected[:, :5], expected[:, 5:]))
+
+
+def test_the_problem_type_becomes_the_task(tmp_path):
+    saved(hf.ViTForImageClassification(hf.ViTConfig(**VIT, problem_type="multi_label_classification")), tmp_path)
+    assert tnt.from_vit(tmp_path).config.task == "multilabel"
+
+
+def test_the_heads_that_timms_names_stand_for(monkeypatch):
+    built = []
+    monkeypatch.setattr(timm.models.vision_transformer, "build_model_with_cfg", lambda *_, **sizes: built.append(sizes))
+    for name in timm.list_models("vit_*", module="vision_transformer"):
+        if (match := re.fullmatch(vit_formats._TIMM_PLAIN, name)) and match[1] in vit_formats._TIMM_HEADS:
+            timm.models.model_entrypoint(name)()
+            width, heads = vit_formats._TIMM_HEADS[match[1]]
+            assert built[-1]["embed_dim"] != width or built[-1]["num_heads"] == vit_formats._TIMM_OTHER_HEADS.get(
+                name, heads
+            ), name
+    assert len(built) > 30
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("vit_small_patch16_224", {}),
+        ("deit3_small_patch16_224", {}),
+        ("vit_small_patch16_224", {"reg_tokens": 4}),  # with positions for the registers
+        ("vit_small_patch16_224", {"global_pool": "avg"}),  # the norm comes after the mean
+        ("vit_small_patch16_224", {"global_pool": "avg", "fc_norm": False, "reg_tokens": 3, "no_embed_class": True}),
+        ("vit_little_patch16_reg4_gap_256", {}),  # no class token
+        ("vit_wee_patch16_reg1_gap_256", {}),
+    ],
+)
+def test_logits_match_timm(name, arguments, tmp_path):
+    source, images = saved_by_timm(name, tmp_path, **arguments), torch.randn(2, 3, 32, 32)
     model = tnt.from_vit(tmp_path)
     close(model(images), source(images))
+    close(model.forward_features(images), source.forward_features(images))
+    close(tnt.optimize(model)(images), source(images))
     assert model.config.mean == source.pretrained_cfg["mean"]
 
 
@@ -115,11 +159,10 @@ def test_training_at_another_size_shrinks_the_positions_without_aliasing(dinov2,
     ("write", "named"),
     [
         (lambda f: saved(hf.Dinov2Model(hf.Dinov2Config(**DINO, use_swiglu_ffn=True)), f), "SwiGLU"),
-        (lambda f: saved(hf.Dinov2WithRegistersModel(hf.Dinov2WithRegistersConfig(**DINO)), f), "register tokens"),
         (lambda f: saved(hf.DeiTModel(hf.DeiTConfig(**VIT)), f), "distillation token"),
         (lambda f: saved(hf.DINOv3ViTModel(hf.DINOv3ViTConfig(**VIT)), f), "rotary positions"),
         (lambda f: saved(hf.ViTModel(hf.ViTConfig(**VIT, hidden_act="relu")), f), "relu"),
-        (lambda f: saved_by_timm("vit_small_patch16_224", f, reg_tokens=4), "register tokens"),
+        (lambda f: saved_by_timm("vit_small_patch16_224", f, global_pool="map"), "attention pooling"),
         (lambda f: saved_by_timm("vit_small_patch16_224", f, act_layer="relu"), "act_layer"),
         (lambda f: saved_by_timm("deit_tiny_distilled_patch16_224", f), "distillation token"),
         (lambda f: saved_by_timm("vit_small_patch16_rope_224", f), "rotary positions"),
@@ -132,7 +175,9 @@ def test_what_cannot_be_exact_is_refused_by_name(write, named, tmp_path):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", ["facebook/dinov2-small", "google/vit-base-patch16-224"])
+@pytest.mark.parametrize(
+    "name", ["facebook/dinov2-small", "facebook/dinov2-with-registers-small", "google/vit-base-patch16-224"]
+)
 def test_the_real_models(name):
     model, cat = tnt.from_vit(name), Image.fromarray(data.chelsea())
     images = tnt.preprocess(model, cat)[None]

@@ -5,7 +5,6 @@ import re
 import torch
 from einops import rearrange
 
-from tnt._files import Document
 from tnt.model.network import TNT
 from tnt.weights.files import State
 from tnt.weights.native import config_and_state
@@ -73,11 +72,17 @@ def to_our_layout(foreign: State) -> State:
 
 
 def to_timm_state_dict(model: TNT) -> State:
-    """A copy of the weights under timm's keys, for its `TNT`, with `legacy=True` for the legacy design."""
+    """A copy of the weights under timm's keys, for its `TNT`.
+
+    Give that `legacy=True` for the legacy design, and `global_pool="avg"` for `pool="mean"`.
+    """
     config, ours = config_and_state(model)
     lacking = {
         "the paper design": config.design == "paper",
-        "a model grown from a ViT": config.patch_projection or config.layer_scale or config.pool != "token",
+        "a model grown from a ViT": config.patch_projection or config.layer_scale or config.registers,
+        f"pool={config.pool!r}": config.pool not in ("token", "mean") or config.norm_after_pool,
+        "a word stem": config.word_stem,
+        "outputs in their own units": config.output_std,
         "squeeze and excitation": config.squeeze_excite,
         "layers without an inner block": not all(map(config.has_inner, range(config.depth))),
         "an inner MLP ratio other than 4": (config.inner_mlp_ratio or config.mlp_ratio) != 4,
@@ -102,26 +107,6 @@ def to_timm_state_dict(model: TNT) -> State:
     state["pixel_pos"] = rearrange(state["pixel_pos"], "(y x) c -> 1 c y x", y=config.words_per_side)
     state["patch_pos"], state["cls_token"] = state["patch_pos"][None], state["cls_token"][None, None]
     return {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in state.items()}
-
-
-def timm_labels(document: Document) -> list[str] | None:
-    """The class names in timm's config.json: a list, or a dict by index."""
-    names = document.get("label_names")
-    if isinstance(names, dict):
-        names = [names.get(str(index), index) for index in range(document.get("num_classes") or len(names))]
-    return [str(name) for name in names] if names else None
-
-
-def timm_preprocessing(recorded: Document, in_chans: int) -> Document:
-    """Our config's fields for the `pretrained_cfg` in timm's config.json."""
-    names = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
-    preprocessing = {ours: recorded[theirs] for theirs, ours in names.items() if theirs in recorded}
-    for name in ("mean", "std"):  # timm keeps three values when it changes the channels
-        if len(values := preprocessing.get(name, [0])) not in (1, in_chans):
-            preprocessing[name] = [sum(values) / len(values)]
-    if recorded.get("crop_mode") == "squash":
-        preprocessing["keep_aspect"] = False
-    return preprocessing
 
 
 def is_legacy(state: State) -> bool:

@@ -1,46 +1,90 @@
 """Finding a model on disk or on the Hugging Face hub."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
-from tnt._files import StrPath, read_json
-from tnt.weights.files import WEIGHT_SUFFIXES
-from tnt.weights.native import CONFIG, WEIGHTS
+from tnt._files import StrPath
+from tnt.weights.files import INDEX, LAYOUTS, READ_SUFFIXES, read_if_there, shard_of_each_key
+from tnt.weights.native import CONFIG
+from tnt.weights.transformers_config import PREPROCESSOR
 
-PREPROCESSOR = "preprocessor_config.json"
 
-
-def locate(source: StrPath, also: str | None = None) -> Path:
-    """The file or folder that `source` names, downloaded first if it is a hub id."""
+def locate(source: StrPath, revision: str | None = None, cache_dir: StrPath | None = None, use: str = "load") -> Path:
+    """The file or folder that `source` names, downloaded first if it is a hub id, `owner/name[@revision]`."""
     path = Path(source).expanduser()
     if path.exists():
+        if revision is not None:
+            raise ValueError(f"{source} is a local path, so it has no revisions: leave revision out")
         return path
-    is_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source, re.ASCII)
+    match = isinstance(source, str) and re.fullmatch(r"(hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)(?:@(.+))?", source, re.ASCII)
     # "runs/flowres" is a typing error if runs/ exists, and a local name should not go to the hub.
-    if not is_id or path.parent.is_dir() or path.suffix in WEIGHT_SUFFIXES:
+    if not match or (not match[1] and (Path(match[2]).parent.is_dir() or Path(match[2]).suffix in READ_SUFFIXES)):
         raise FileNotFoundError(f"{source}: no such file or folder")
-    return download(str(source), also=also)
+    if None not in (revision, match[3]) and revision != match[3]:
+        raise ValueError(f"{source} and revision={revision!r} name two revisions: give one")
+    return download(match[2], cache_dir, revision or match[3], use)
 
 
-def download(repository: str, cache_dir: StrPath | None = None, also: str | None = None) -> Path:
-    """The cached folder that holds the repository's config and weights, and `also` if it has that file."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
-    cache = None if cache_dir is None else Path(cache_dir)
+def download(repository: str, cache_dir: StrPath | None = None, revision: str | None = None, use: str = "load") -> Path:
+    """The cached folder that holds the repository's weights and what describes them, all of one commit."""
+    snapshot = _Snapshot(repository, revision, None if cache_dir is None else Path(cache_dir))
     try:
-        folder = Path(hf_hub_download(repository, CONFIG, cache_dir=cache)).parent
-        # The folder is named after the commit, so both files come from the same one.
-        hf_hub_download(repository, WEIGHTS, revision=folder.name, cache_dir=cache)
-        if also and "model_type" in read_json(folder / CONFIG):  # only transformers has further files
-            with suppress(RemoteEntryNotFoundError):
-                hf_hub_download(repository, also, revision=folder.name, cache_dir=cache)
+        return snapshot.fetch()
     except Exception as error:  # the hub client lets its HTTP library's errors through
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise OSError(
-            f"could not download {repository} from the Hugging Face hub, and it is no local path ({cause}). "
-            f"Check the name and the network, or fetch {WEIGHTS} from https://huggingface.co/{repository} "
-            f"elsewhere, with its JSON files, and use tnt.{'from_vit' if also else 'load'}('path/to/folder')"
+            f"could not download {repository}{f'@{revision}' if revision else ''} from the Hugging Face hub, and it is "
+            f"no local path ({snapshot.sought}: {cause}). Check the name and the network, or fetch the weights from "
+            f"https://huggingface.co/{repository} elsewhere, with its JSON files, and use tnt.{use}('path/to/folder')"
         ) from error
-    return folder
+
+
+class _Snapshot:
+    def __init__(self, repository: str, revision: str | None, cache: Path | None) -> None:
+        self.repository, self.revision, self.cache = repository, revision, cache
+        self.sought = CONFIG
+
+    def fetch(self) -> Path:
+        config = self._get_if_there(CONFIG)
+        weights = self._weights()
+        if weights.name.endswith(INDEX):
+            for shard in sorted(set(shard_of_each_key(weights).values())):
+                self._get(shard)
+        if config and "model_type" in read_if_there(config):  # only transformers has further files
+            self._get_if_there(PREPROCESSOR)
+        return weights.parent
+
+    def _weights(self) -> Path:
+        from huggingface_hub.errors import LocalEntryNotFoundError
+
+        unknown = None
+        for name in LAYOUTS:
+            try:
+                if path := self._get_if_there(name):
+                    return path
+            except LocalEntryNotFoundError as error:  # offline, where another layout may be in the cache
+                unknown = unknown or error
+        self.sought = "its weights"
+        raise unknown or FileNotFoundError(f"it has none of {', '.join(LAYOUTS)}")
+
+    def _get_if_there(self, name: str) -> Path | None:
+        """None only if the hub says, or has said, that there is no such file. Being offline is no proof."""
+        from huggingface_hub import try_to_load_from_cache
+        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+        try:
+            return self._get(name)
+        except LocalEntryNotFoundError:
+            if try_to_load_from_cache(self.repository, name, self.cache, self.revision) is None:
+                raise
+        except EntryNotFoundError:
+            pass
+        return None
+
+    def _get(self, name: str) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        self.sought = name
+        path = Path(hf_hub_download(self.repository, name, revision=self.revision, cache_dir=self.cache))
+        self.revision = path.parent.name  # the folder is named after the commit
+        return path

@@ -12,11 +12,23 @@ from tnt.weights.foreign import is_legacy
 
 Size = int | tuple[int, int]
 
+_NOT_SHOWN = {
+    "sentence_embedding.from_pixels.": "a ViT's patch projection",
+    "sentence_embedding.registers": "registers",
+    "word_embedding.proj.steps.": "a word stem",
+    "head.coarse.": "a dense head",
+}
+
 
 def infer_config(
     state: State, told: dict[str, Any], trained_size: Size | None, recorded_size: Size | None
 ) -> TNTConfig:
     """The config of a state dict in our layout. `told` supplies what tensors cannot show."""
+    if ours := [what for part, what in _NOT_SHOWN.items() if any(part in key for key in state)]:
+        raise ValueError(
+            f"it is a TNT with {ours[0]}, whose tensors do not show its config: "
+            "build the model, call load_state_dict, and keep it with tnt.save"
+        )
     if "word_embedding.proj.weight" not in state:
         raise ValueError(
             f"it is not a TNT: it has no word embedding, and starts with {next(iter(state))}. A ViT goes to from_vit"
@@ -53,6 +65,7 @@ def infer_config(
         word_pos=told.get("word_pos", True),  # a table that is merely missing is an error
         sentence_pos=told.get("sentence_pos", True),
         squeeze_excite=any(".excite." in key for key in state),
+        pool=told.get("pool", "token") if "head.weight" in state and shape("head.weight")[1] > d else "token",
     )
     published = published_with(c, d)
     if published and config.depth != told.get("depth", published.depth):
@@ -69,7 +82,7 @@ def infer_config(
 
 
 def with_class_names(config: TNTConfig, names: Any, known_imagenet: bool) -> TNTConfig:
-    """Names the classes as a timm config does, or as ImageNet's if this is a published model's shape."""
+    """Names the classes as recorded, or as ImageNet's if this is a published model's shape."""
     if names and len(names) == config.num_classes:
         return config.replace(class_names=names)
     if names:

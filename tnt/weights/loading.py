@@ -5,57 +5,81 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tnt._files import Document, StrPath, read_json
-from tnt.model.config import TNTConfig
+from tnt._files import Document, StrPath
 from tnt.model.network import TNT
 from tnt.weights import native
 from tnt.weights.adapt import build, check, require_same_layout
 from tnt.weights.document import Described, differences, is_ours, parse
-from tnt.weights.files import State, read_contents, state_in, weights_file
-from tnt.weights.foreign import timm_labels, timm_preprocessing, to_our_layout
+from tnt.weights.files import LAYOUTS, State, read_contents, read_if_there, weights_file
+from tnt.weights.foreign import to_our_layout
+from tnt.weights.foreign_config import foreign_config, recorded_with
 from tnt.weights.hub import locate
-from tnt.weights.infer import Size, infer_config, with_class_names
+from tnt.weights.infer import Size
+from tnt.weights.transformers_config import PREPROCESSOR, as_our_document
+from tnt.weights.wrappers import network_in
 
 
-def load(source: StrPath, *, ema: bool | None = None, trained_size: Size | None = None, **overrides: Any) -> TNT:
-    """Loads a file, folder or hub id saved by this library, timm, the authors or mmpretrain.
+class Found(NamedTuple):
+    contents: object
+    document: Document  # the JSON that describes the weights; empty if there is none
+    header: Document | None = None  # the copy of it inside our weights files
+
+
+def load(
+    source: StrPath,
+    *,
+    ema: bool | None = None,
+    trained_size: Size | None = None,
+    prefix: str | None = None,
+    revision: str | None = None,
+    **overrides: Any,
+) -> TNT:
+    """Loads a file, folder or hub id saved by this library, timm, transformers, Lightning, the authors or mmpretrain.
 
     Args:
         ema: Which weights to take from a training checkpoint. The default is the EMA if there is one.
         trained_size: The image size that a foreign file was trained at, if that was not square.
+        prefix: The start of the network's keys, if the file holds several networks or further layers.
+        revision: A branch, tag or commit on the hub. `owner/name@revision` does the same.
         overrides: `TNTConfig` fields. `num_classes`, `in_chans` and `img_size` adapt the weights.
 
     Returns:
         The model, on the CPU and in eval mode.
     """
-    found = _read(locate(source), ema)
+    return model_in(_read(locate(source, revision)), source, overrides, ema, trained_size, prefix)
+
+
+def model_in(
+    found: Found,
+    source: StrPath,
+    overrides: Document,
+    ema: bool | None = None,
+    trained_size: Size | None = None,
+    prefix: str | None = None,
+) -> TNT:
+    state, note = network_in(found.contents, source, ema, prefix)
     if is_ours(found.document):
-        state, (config, untrained) = found.state, _described(found, source)
+        config, untrained = _described(found, state, source)
         if trained_size is not None and config.replace(img_size=trained_size).grid != config.grid:
             raise ValueError(f"{source} records img_size={config.img_size}: leave trained_size out")
     else:
         with naming(source):
-            state = to_our_layout(found.state)
-            config, untrained = _foreign_config(state, found.document, overrides, trained_size), None
+            state, recorded = to_our_layout(state), recorded_with(found.contents, found.document)
+            recorded.config = recorded.config or note
+            config, untrained = foreign_config(state, recorded, overrides, trained_size), None
     with naming(source):
         wanted = config.replace(**overrides)
         require_same_layout(config, wanted)
         return build(state, config, wanted, untrained)
 
 
-class _Found(NamedTuple):
-    state: State
-    document: Document  # the JSON that describes the weights; empty if there is none
-    header: Document | None  # the copy of it inside our weights files
-
-
-def _read(path: Path, ema: bool | None) -> _Found:
+def _read(path: Path) -> Found:
     """Reads again if a save to the folder made a step meanwhile, so that the parts are of one model."""
     folder = path if path.is_dir() else path.parent
     while True:
         before = native.stamp(folder)
         try:
-            found = _read_once(path, folder, ema)
+            found = _read_once(path, folder)
         except (OSError, ValueError, RuntimeError):
             if native.stamp(folder) == before:
                 raise
@@ -64,10 +88,9 @@ def _read(path: Path, ema: bool | None) -> _Found:
                 return found
 
 
-def _read_once(path: Path, folder: Path, ema: bool | None) -> _Found:
+def _read_once(path: Path, folder: Path) -> Found:
     beside = folder / native.CONFIG
-    described = path == folder or path.name in (native.WEIGHTS, "pytorch_model.bin")
-    document = read_json(beside) if described and beside.exists() else {}
+    document = read_if_there(beside) if path == folder or path.name in LAYOUTS else {}
     weights = weights_file(folder, native.weights_in(folder, document)) if path == folder else path
     contents, header = read_contents(weights), native.embedded(weights)
     if isinstance(contents, dict) and contents.get("format") == "tnt-run":
@@ -79,10 +102,12 @@ def _read_once(path: Path, folder: Path, ema: bool | None) -> _Found:
         )
     elif header and not (is_ours(document) and (path == folder or header.get("pair_id") == document.get("pair_id"))):
         document = header
-    return _Found(state_in(contents, weights, ema), document, header)
+    elif document.get("model_type") == "tnt":
+        document = as_our_document(document, read_if_there(folder / PREPROCESSOR), beside)
+    return Found(contents, document, header)
 
 
-def _described(found: _Found, source: StrPath) -> Described:
+def _described(found: Found, state: State, source: StrPath) -> Described:
     """What config.json says. Of the hand edits that the weights' own copy shows, only class names are allowed."""
     described = parse(found.document, source)
     if found.header is None or found.header is found.document:
@@ -92,7 +117,7 @@ def _described(found: _Found, source: StrPath) -> Described:
     saved = parse(found.header, source)
     if edits := differences(saved.config, described.config, ignored=["class_names"]):
         with naming(source):
-            check(found.state, described.config)
+            check(state, described.config)
             raise ValueError(
                 f"its {native.CONFIG} disagrees with its weights, which were saved with {'; '.join(edits)}. "
                 "Only class names may be edited there: undo the edit, and pass other changes to tnt.load"
@@ -100,22 +125,6 @@ def _described(found: _Found, source: StrPath) -> Described:
     if described.untrained != saved.untrained:
         raise ValueError(f"the {native.CONFIG} in {source} disagrees with its weights on what is untrained")
     return described
-
-
-def _foreign_config(state: State, timm: Document, overrides: dict[str, Any], trained_size: Size | None) -> TNTConfig:
-    """Reads the tensors, and the config.json that timm puts beside them if there is one."""
-    recorded, arguments = timm.get("pretrained_cfg") or {}, timm.get("model_args") or {}
-    names = {"num_heads_inner": "inner_heads", "num_heads_outer": "outer_heads", "first_stride": "word_size"}
-    names |= {"patch_size": "patch_size"}
-    told = {ours: arguments[theirs] for theirs, ours in names.items() if theirs in arguments} | overrides
-    if timm.get("num_classes") and "head.weight" not in state and "num_classes" not in overrides:
-        raise ValueError(f"head.weight is missing, though its config has {timm['num_classes']} classes")
-    recorded_size = recorded.get("input_size", [0])[1:] or None
-    config = infer_config(state, told, trained_size or arguments.get("img_size"), recorded_size)
-    config = config.replace(**timm_preprocessing(recorded, config.in_chans))
-    if "class_names" in overrides or overrides.get("num_classes", config.num_classes) != config.num_classes:
-        return config
-    return with_class_names(config, timm_labels(timm), known_imagenet=recorded.get("tag") == "in1k")
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from tnt.weights.card import CARD, write_card
 from tnt.weights.document import describe, is_ours
 from tnt.weights.files import WEIGHT_SUFFIXES, State, read_metadata, unwrapped
 from tnt.weights.stock import require_stock
+from tnt.weights.timm_config import FOR_TIMM
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -37,7 +38,7 @@ def save(model: nn.Module, folder: StrPath) -> None:
 def write(folder: Path, config: TNTConfig, state: State, untrained: Collection[Part]) -> None:
     if folder.suffix in WEIGHT_SUFFIXES and not folder.is_dir():
         raise ValueError(f"{folder} looks like a file, but a model is saved as a folder: leave the ending out")
-    document = describe(config, untrained)
+    document = describe(config, untrained) | FOR_TIMM
     data = serialize({k: v.cpu().contiguous() for k, v in state.items()}, {"tnt": json.dumps(document)})
     folder.mkdir(parents=True, exist_ok=True)
     with _one_writer(folder):

@@ -1,39 +1,58 @@
 """`tnt.from_vit`: growing a TNT around a pretrained ViT."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from tnt._files import Document, StrPath, read_json
+from tnt._files import Document, StrPath
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 from tnt.model.origin import last_fusion_steps, part_of
 from tnt.weights import vit_formats
 from tnt.weights.adapt import adapt, build, check, require_same_layout
 from tnt.weights.catalogue import imagenet_names
-from tnt.weights.files import State, read_tensors, weights_file
-from tnt.weights.hub import PREPROCESSOR, locate
+from tnt.weights.files import State, read_contents, read_if_there, weights_file
+from tnt.weights.foreign_config import understood
+from tnt.weights.hub import locate
 from tnt.weights.loading import naming
 from tnt.weights.native import CONFIG, WEIGHTS
+from tnt.weights.recorded import Recorded
+from tnt.weights.timm_config import present_layout
+from tnt.weights.transformers_config import PREPROCESSOR
+from tnt.weights.wrappers import network_in
 
 
-def from_vit(source: StrPath, **overrides: Any) -> TNT:
+def from_vit(
+    source: StrPath,
+    *,
+    ema: bool | None = None,
+    prefix: str | None = None,
+    revision: str | None = None,
+    **overrides: Any,
+) -> TNT:
     """A TNT in eval mode that computes what the ViT does, until its new inner blocks are trained.
 
     Args:
         source: A hub id or folder: ViT or DINOv2 in the transformers layout, or a plain ViT in timm's.
+        ema, prefix, revision: As for `tnt.load`.
         overrides: `TNTConfig` fields, such as `img_size`, `num_classes`, `inner_layers` and `inner_dim`.
     """
-    path = locate(source, also=PREPROCESSOR)
+    path = locate(source, revision, use="from_vit")
     folder = path if path.is_dir() else path.parent
-    document, preprocessor = (_read_if_there(folder / name) for name in (CONFIG, PREPROCESSOR))
-    tensors = read_tensors(weights_file(path, path / WEIGHTS) if path.is_dir() else path)
+    document, preprocessor = (read_if_there(folder / name) for name in (CONFIG, PREPROCESSOR))
+    contents = read_contents(weights_file(path, path / WEIGHTS) if path.is_dir() else path)
+    tensors = network_in(contents, source, ema, prefix).state
     with naming(source):
-        vit_formats.refuse_unsupported(document, tensors)
-        state = vit_formats.to_outer_layout(tensors)
-        vit, input_size = _vit_config(state, document, preprocessor, overrides)
+        with understood("config"):
+            document = present_layout(vit_formats.own_config(document, contents))
+            vit_formats.refuse_unsupported(document, tensors)
+            state = vit_formats.to_outer_layout(tensors)
+            if "model_type" in document:
+                recorded = vit_formats.transformers_settings(document, preprocessor)
+            else:
+                recorded = vit_formats.timm_settings(document, state, tensors)
+            vit, input_size = _vit_config(state, recorded, overrides)
         check(state, vit)
 
         inner = {"inner_layers": None, "inner_dim": 4 * max(2, round(vit.outer_dim / 64)), "inner_heads": 4}
@@ -55,30 +74,18 @@ def from_vit(source: StrPath, **overrides: Any) -> TNT:
         )
 
 
-def _vit_config(
-    state: State, document: Document, preprocessor: Document, overrides: dict[str, Any]
-) -> tuple[TNTConfig, Any]:
+def _vit_config(state: State, recorded: Recorded, overrides: Document) -> tuple[TNTConfig, Any]:
     """The ViT as a TNT without inner blocks, and the image size that it is meant for."""
-    input_size = None
-    if "model_type" in document:
-        fields, input_size = vit_formats.transformers_settings(document, preprocessor)
-    else:
-        fields = vit_formats.timm_settings(document, state)
+    d, channels, patch, _ = state["sentence_embedding.from_pixels.weight"].shape
+    fields = recorded.fields_beside(overrides, channels)
     fields["outer_heads"] = fields["outer_heads"] or overrides.get("outer_heads")
-    fields |= {name: overrides[name] for name in ["interpolation"] if name in overrides}
     if fields["outer_heads"] is None:
         raise ValueError("it does not record its number of heads: pass outer_heads=...")
 
-    d, channels, patch, _ = state["sentence_embedding.from_pixels.weight"].shape
     classes, pooled = state["head.weight"].shape if "head.weight" in state else (0, d)
-    if (
-        classes == 1000
-        and not fields.get("class_names")
-        and "in1k" in document.get("pretrained_cfg", {}).get("tag", "")
-    ):
-        fields["class_names"] = imagenet_names()
-    if len(fields.get("class_names") or ()) != classes or not classes:
-        fields["class_names"] = None
+    names = recorded.class_names or (imagenet_names() if recorded.is_imagenet else ())
+    fields["class_names"] = names if classes and len(names) == classes else None
+    fields.setdefault("pool", "token" if pooled == d else "token+mean")
     fields["img_size"] = [side // patch * patch for side in TNTConfig(img_size=fields["img_size"]).input_size]
     config = TNTConfig(
         **fields,
@@ -91,13 +98,9 @@ def _vit_config(
         mlp_ratio=len(state["blocks.0.outer.mlp.fc1.weight"]) / d,
         qkv_bias="blocks.0.outer.attn.qkv.bias" in state,
         layer_scale="blocks.0.outer.scale1.weight" in state,
-        pool="token" if pooled == d else "token+mean",
+        registers=len(state.get("sentence_embedding.registers", ())),
         patch_projection=True,
         inner_layers=(),
     )
-    height, width = input_size or config.input_size
+    height, width = recorded.input_size or config.input_size
     return config, height if height == width else (height, width)
-
-
-def _read_if_there(path: Path) -> Document:
-    return read_json(path) if path.exists() else {}
