@@ -1,114 +1,144 @@
-"""Importing this registers `tnt_vision_nano`, `tnt_vision_ti`, `tnt_vision_s` and `tnt_vision_b` with timm."""
+"""Importing this registers our models with timm. docs/ecosystem.md has their names and arguments."""
 
-from collections.abc import Sequence
+import dataclasses
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
-from timm.models import generate_default_cfgs, register_model
-from timm.models._features import FeatureGetterNet
+import torch
+from timm.models import (
+    PretrainedCfg,
+    generate_default_cfgs,
+    get_pretrained_cfg,
+    register_model,
+    register_notrace_module,
+)
 from torch import nn
 
+from tnt._files import Document
 from tnt.factory import PRESETS, create
-from tnt.model.backbone import select_layers
+from tnt.integrations._timm_features import Pyramid, features
+from tnt.integrations._timm_model import TimmTNT, pool_for
 from tnt.model.config import TNTConfig
+from tnt.model.conventions import timm_data_config
+from tnt.model.dense import DenseHead
 from tnt.model.network import TNT
+from tnt.weights import timm_config
 from tnt.weights.catalogue import REPOSITORIES
 from tnt.weights.foreign import to_timm_state_dict
+from tnt.weights.hub import locate
+from tnt.weights.loading import Found, load, model_in
+
+_FIELDS = {field.name for field in dataclasses.fields(TNTConfig)}
+_RENAMED = {**timm_config.SIZES, "embed_dim": "outer_dim", "reg_tokens": "registers"}
+_SOURCES = ("state_dict", "file", "hf_hub_id", "url")  # in timm's order
 
 
-class _TimmTNT(TNT):
-    """A TNT with the further attributes that timm's tools ask a model for."""
-
-    num_prefix_tokens = 1
-    global_pool = "token"
-    num_classes = property(lambda self: self.config.num_classes)
-    in_chans = property(lambda self: self.config.in_chans)
-    num_features = embed_dim = property(lambda self: self.config.outer_dim)
-    head_hidden_size = property(lambda self: self.config.pooled_dim)
-
-    @property
-    def feature_info(self) -> list[dict[str, Any]]:
-        shape = {"num_chs": self.config.outer_dim, "reduction": self.config.patch_size}
-        return [{"module": f"blocks.{layer}", **shape} for layer in range(len(self.blocks))]
-
-    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
-        return {"stem": r"^(?:word|sentence)_embedding", "blocks": r"^blocks\.(\d+)"}
-
-    def get_classifier(self) -> nn.Module:
-        return self.head
-
-    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
-        _require_token_pool(global_pool)
-        super().reset_classifier(num_classes)
-
-    def prune_intermediate_layers(
-        self, indices: int | Sequence[int] = 1, prune_norm: bool = False, prune_head: bool = True
-    ) -> list[int]:
-        """Drops what these layers' maps do not need, so that every parameter left gets a gradient."""
-        layers = select_layers(indices, len(self.blocks))
-        depth = max(layers) + 1
-        self.blocks = self.blocks[:depth]
-        self.config = self.config.replace(depth=depth, inner_layers=list(filter(self.config.has_inner, range(depth))))
-        if prune_norm:
-            self.norm = nn.Identity()  # type: ignore[assignment]
-        if prune_head:
-            self.reset_classifier(0)
-        return layers
+def _fields(arguments: Document) -> Document:
+    """timm's arguments as config fields."""
+    fields = {_RENAMED.get(name, name): value for name, value in arguments.items()}
+    if fields.pop("legacy", False):
+        fields["design"] = "legacy"
+    if "global_pool" in fields:
+        fields["pool"] = pool_for(fields.pop("global_pool"))
+    if rate := fields.pop("proj_drop_rate", 0):
+        fields["drop_rate"] = max(rate, fields.get("drop_rate", 0))
+    for name in ("dynamic_img_size", "dynamic_img_pad", "strict_img_size"):  # every TNT takes any size
+        fields.pop(name, None)
+    if unknown := sorted(fields.keys() - _FIELDS):
+        raise _UnknownArgument(f"{', '.join(unknown)}: no such TNTConfig field, nor an argument of timm's TNT")
+    return fields
 
 
-def _require_token_pool(global_pool: str | None) -> None:
-    if global_pool not in (None, "token"):
-        raise ValueError(f"global_pool={global_pool!r} is not supported: pool the result of forward_features yourself")
+class _UnknownArgument(TypeError, ValueError):
+    """timm's models raise the first, and ours the second."""
 
 
-def _data_config(config: TNTConfig) -> dict[str, Any]:
-    mean, std = (values * (config.in_chans // len(values)) for values in (config.mean, config.std))
-    return {
-        "input_size": (config.in_chans, *config.input_size),
-        "mean": mean,
-        "std": std,
-        "crop_pct": config.crop_fraction,
-        "crop_mode": "center" if config.keep_aspect else "squash",
-        "interpolation": config.interpolation,
-        "num_classes": config.num_classes,
-        "first_conv": "word_embedding.proj",
-        "classifier": "head",
-    }
+def _build(preset: str, pretrained: bool, cfg: Document, cache_dir: Any, fields: Document) -> TNT:
+    """`cfg` is what the caller or a saved folder put over the registered `pretrained_cfg`."""
+    if cfg.get("source") in ("local-dir", "hf-hub"):
+        source = Path(cfg["file"]) if cfg["source"] == "local-dir" else _weights(cfg, cache_dir)
+        model = load(source, **fields)
+        return model if pretrained else TNT(model.config)
+    if not pretrained or not any(cfg.get(name) for name in _SOURCES):
+        return create(preset, pretrained, cache_dir, **fields)
+    wanted = PRESETS[preset].replace(**fields)
+    fields = {name: getattr(wanted, name) for name in ("inner_heads", "outer_heads", "patch_size")} | fields
+    weights = _weights(cfg, cache_dir)
+    return load(weights, **fields) if isinstance(weights, Path) else model_in(Found(weights, {}), "the weights", fields)
 
 
-def _register(preset: str) -> None:
+def _weights(cfg: Document, cache_dir: Any) -> Any:
+    """A path, or what a file held."""
+    if cfg.get("state_dict") or cfg.get("file"):
+        return cfg.get("state_dict") or Path(cfg["file"])
+    if not cfg.get("hf_hub_id"):
+        return torch.hub.load_state_dict_from_url(cfg["url"], cache_dir, map_location="cpu", weights_only=True)
+    if not cfg.get("hf_hub_filename"):
+        return locate(f"hf-hub:{cfg['hf_hub_id']}", cache_dir=cache_dir)
+    from huggingface_hub import hf_hub_download
+
+    repository, _, revision = cfg["hf_hub_id"].partition("@")
+    return Path(hf_hub_download(repository, cfg["hf_hub_filename"], revision=revision or None, cache_dir=cache_dir))
+
+
+def _register(name: str, preset: str) -> None:
     def entry(
         pretrained: bool = False,
         features_only: bool = False,
-        out_indices: Any = 3,
-        global_pool: str | None = None,
+        out_indices: Any = None,
+        feature_cls: Any = None,
         cache_dir: str | None = None,
         pretrained_cfg: Any = None,
-        pretrained_cfg_overlay: Any = None,
-        **overrides: Any,
+        pretrained_cfg_overlay: Document | None = None,
+        pretrained_model_args: Document | None = None,
+        pos_drop_rate: float | None = None,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        **arguments: Any,
     ) -> nn.Module:
-        _require_token_pool(global_pool)
-        if pretrained_cfg_overlay or pretrained_cfg not in (None, "", "in1k"):
-            raise ValueError("pretrained_cfg and its overlay are not supported: read other weights with tnt.load")
-        model: Any = create(preset, pretrained, cache_dir, **overrides)
-        model.__class__ = _TimmTNT
-        data_config = {"architecture": entry.__name__, **_data_config(model.config)}
+        if isinstance(pretrained_cfg, str):
+            get_pretrained_cfg(f"{name}.{pretrained_cfg}" if pretrained_cfg else name)  # raises for an unknown tag
+            pretrained_cfg = None
+        cfg = pretrained_cfg.to_dict() if isinstance(pretrained_cfg, PretrainedCfg) else dict(pretrained_cfg or {})
+        overlay = dict(pretrained_cfg_overlay or {})
+        fields = _fields(arguments)
+        asked = overlay if cfg.get("source") in ("local-dir", "hf-hub") else cfg | overlay
+        if any(overlay.get(source) for source in _SOURCES):
+            cfg = {key: value for key, value in cfg.items() if key not in (*_SOURCES, "source")}
+        if size := asked.get("input_size"):
+            fields = {"in_chans": size[0], "img_size": size[1:]} | fields
+        fields = timm_config.preprocessing(asked).fields_beside(fields, fields.get("in_chans", 3)) | fields
+        with torch.device(device) if device is not None and not pretrained else nullcontext():
+            network = _build(preset, pretrained, cfg | overlay, cache_dir, fields)
+        if asked.get("label_names") and len(asked["label_names"]) == network.config.num_classes:
+            network.config = network.config.replace(class_names=asked["label_names"])
+        if pos_drop_rate is not None or arguments.get("proj_drop_rate"):
+            network.drop.p = pos_drop_rate or arguments.get("drop_rate", 0.0)
+
+        described = {"architecture": name, **{key: asked[key] for key in asked.keys() - {*_SOURCES, "source"}}}
+        model: Any = TimmTNT.adopt(network.to(device=device, dtype=dtype), described, arguments.get("global_pool"))
         if features_only:
-            model = FeatureGetterNet(model, out_indices)
-        model.pretrained_cfg = model.default_cfg = data_config
+            described = model.pretrained_cfg
+            model = Pyramid(model, out_indices) if "pyramid" in name else features(model, out_indices, feature_cls)
+            model.pretrained_cfg = model.default_cfg = described
         return model.train()  # as all of timm's models start
 
-    entry.__name__ = _NAMES[preset]
+    entry.__name__ = name
     register_model(entry)
 
 
-def _default_config(preset: str) -> tuple[str, dict[str, Any]]:
-    repository = REPOSITORIES.get((preset, "released"))
+def _default_config(name: str, preset: str) -> tuple[str, Document]:
+    repository = REPOSITORIES.get((preset, "released")) if name != _ANY else None
     tag, source = (".in1k", {"hf_hub_id": repository}) if repository else ("", {})
-    return _NAMES[preset] + tag, {**_data_config(PRESETS[preset]), **source}
+    return name + tag, {**timm_data_config(PRESETS[preset]), **source}
 
 
-_NAMES = {preset: preset.replace("tnt_", "tnt_vision_") for preset in PRESETS}
-default_cfgs = generate_default_cfgs(dict(map(_default_config, PRESETS)))  # timm looks this name up
-for _preset in PRESETS:
-    _register(_preset)
+_ANY = timm_config.FOR_TIMM["architecture"]  # what a saved folder names, whatever its sizes
+_NAMES = {preset.replace("tnt_", family): preset for family in ("tnt_vision_", "tnt_pyramid_") for preset in PRESETS}
+_NAMES[_ANY] = "tnt_s"
+default_cfgs = generate_default_cfgs(dict(map(_default_config, _NAMES, _NAMES.values())))  # timm looks this name up
+for _name, _preset in _NAMES.items():
+    _register(_name, _preset)
+register_notrace_module(DenseHead)
 __all__ = ["to_timm_state_dict"]  # registering adds the models' names, which are no attributes
