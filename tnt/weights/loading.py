@@ -15,7 +15,7 @@ from tnt.weights.foreign import to_our_layout
 from tnt.weights.foreign_config import foreign_config, recorded_with
 from tnt.weights.hub import locate
 from tnt.weights.infer import Size
-from tnt.weights.transformers_config import PREPROCESSOR, as_our_document
+from tnt.weights.transformers_config import PREPROCESSOR, changes_in, config_in, to_entry
 from tnt.weights.wrappers import network_in
 
 
@@ -23,6 +23,7 @@ class Found(NamedTuple):
     contents: object
     document: Document  # the JSON that describes the weights; empty if there is none
     header: Document | None = None  # the copy of it inside our weights files
+    processor: Document | None = None  # the settings of our image processor for transformers
 
 
 def load(
@@ -68,7 +69,7 @@ def model_in(
             recorded.config = recorded.config or note
             config, untrained = foreign_config(state, recorded, overrides, trained_size), None
     with naming(source):
-        wanted = config.replace(**overrides)
+        wanted = config.replace(**changes_in(found.processor, config) if found.processor else {}).replace(**overrides)
         require_same_layout(config, wanted)
         return build(state, config, wanted, untrained)
 
@@ -103,7 +104,7 @@ def _read_once(path: Path, folder: Path) -> Found:
     elif header and not (is_ours(document) and (path == folder or header.get("pair_id") == document.get("pair_id"))):
         document = header
     elif document.get("model_type") == "tnt":
-        document = as_our_document(document, read_if_there(folder / PREPROCESSOR), beside)
+        return Found(contents, to_entry(config_in(document, beside)), None, read_if_there(folder / PREPROCESSOR))
     return Found(contents, document, header)
 
 

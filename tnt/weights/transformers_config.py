@@ -1,7 +1,5 @@
 """What the JSON files that transformers writes say of a model."""
 
-from dataclasses import asdict
-
 from tnt._files import Document
 from tnt.model.config import TNTConfig
 from tnt.weights.document import describe, parse
@@ -13,8 +11,10 @@ PROBLEM_TYPES = {
     "regress": "regression",
 }
 TASKS = {problem: task for task, problem in PROBLEM_TYPES.items()}
-# The config fields that our image processor holds, and so may have changed.
-PREPROCESSING = ("mean", "std", "value_range", "fit", "crop_fraction", "keep_aspect", "interpolation")
+# The settings of our image processor beside its size, and the config field that each is.
+PREPROCESSING = {"image_mean": "mean", "image_std": "std"} | {
+    name: name for name in ("value_range", "fit", "crop_fraction", "keep_aspect", "interpolation")
+}
 
 
 def labels_in(document: Document) -> list[str] | None:
@@ -40,8 +40,20 @@ def config_in(document: Document, origin: object) -> TNTConfig:
     return config.replace(task=task, thresholds=(), output_mean=(), output_std=())
 
 
-def as_our_document(document: Document, preprocessor: Document, origin: object) -> Document:
-    """Of a folder that our own transformers model saved."""
-    config = config_in(document, origin)
-    fields = {name: preprocessor[name] for name in PREPROCESSING if name in preprocessor}
-    return {**to_entry(config), "config": asdict(config) | fields}
+def preprocessing_in(processor: Document) -> Document:
+    """The config fields in the settings of our image processor."""
+    fields = {ours: processor[theirs] for theirs, ours in PREPROCESSING.items() if theirs in processor}
+    size = processor.get("size")
+    if size is not None and not (isinstance(size, dict) and size.keys() == {"height", "width"}):
+        raise ValueError(f"the image processor's size must be {{'height': ..., 'width': ...}}, got {size!r}")
+    return fields | ({"img_size": (size["height"], size["width"])} if size else {})
+
+
+def changes_in(processor: Document, config: TNTConfig) -> Document:
+    """The fields in which a saved image processor differs from its model's config."""
+    wanted = config.replace(**preprocessing_in(processor))
+    changes = {name: getattr(wanted, name) for name in PREPROCESSING.values()}
+    for name in ("mean", "std"):
+        if set(changes[name]) == set(getattr(config, name)) and len(getattr(config, name)) == 1:
+            del changes[name]  # the same value for each channel
+    return changes | ({} if wanted.input_size == config.input_size else {"img_size": wanted.img_size})

@@ -1,0 +1,163 @@
+"""The config and the models that transformers builds. Each model holds a TNT as `tnt`."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import PretrainedConfig, PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutputWithPooling, ImageClassifierOutput, SemanticSegmenterOutput
+
+from tnt._files import Document
+from tnt.integrations._transformers_processor import IGNORED, TNTImageProcessor
+from tnt.model.config import TNTConfig
+from tnt.model.dense import FineLogits
+from tnt.model.layers import LayerScale
+from tnt.model.network import TNT
+from tnt.tasks import task_of
+from tnt.weights.document import parse
+from tnt.weights.transformers_config import PROBLEM_TYPES, config_in, to_entry
+
+_ORIGIN = "the transformers config"
+
+
+class TNTTransformersConfig(PretrainedConfig):
+    """`tnt` is what `tnt.save` writes as config.json. The labels and `problem_type` may be changed as for any model."""
+
+    model_type = "tnt"
+
+    def __init__(self, tnt: Document | None = None, **settings: Any) -> None:
+        self.tnt = tnt or to_entry(TNTConfig())
+        config = parse(self.tnt, _ORIGIN).config
+        if "id2label" not in settings and settings.get("num_labels", config.num_classes) == config.num_classes:
+            settings["id2label"] = dict(enumerate(config.labels))
+            settings.setdefault("label2id", {name: index for index, name in enumerate(config.labels)})
+        if config.task != "classify":  # as in transformers' own classifiers, None is the usual kind
+            settings.setdefault("problem_type", PROBLEM_TYPES.get(config.task))
+        super().__init__(**settings)
+
+
+class TNTPreTrainedModel(PreTrainedModel):
+    config_class: Any = TNTTransformersConfig
+    main_input_name = "pixel_values"
+    supports_gradient_checkpointing = True
+    _no_split_modules = ["TNTBlock"]  # noqa: RUF012
+    _is_built = False
+
+    def __init__(self, config: TNTTransformersConfig) -> None:
+        super().__init__(config)
+        self.tnt = TNT(self._with_head(config_in(vars(config), _ORIGIN)))
+        config.tnt = to_entry(self.tnt.config)
+        if not self.tnt.config.num_classes:
+            config.id2label, config.label2id = {}, {}
+        self.post_init()
+        self._is_built = True
+
+    @staticmethod
+    def _with_head(config: TNTConfig) -> TNTConfig:
+        raise NotImplementedError
+
+    @property
+    def image_processor(self) -> TNTImageProcessor:
+        return TNTImageProcessor.of(self.tnt.config)
+
+    @property
+    def gradient_checkpointing(self) -> bool:
+        return self.tnt.grad_checkpointing
+
+    @gradient_checkpointing.setter
+    def gradient_checkpointing(self, enable: bool) -> None:
+        self.tnt.set_grad_checkpointing(enable)
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.tnt.sentence_embedding
+
+    def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *rest: Any, **options: Any) -> None:
+        """Also writes the image processor, so that the folder is all that a pipeline needs."""
+        super().save_pretrained(save_directory, is_main_process, *rest, **options)
+        if is_main_process:
+            self.image_processor.save_pretrained(save_directory)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """For what `from_pretrained` did not find. A model that is being built has started its own weights."""
+        if not self._is_built:
+            return
+        if isinstance(module, FineLogits):
+            nn.init.zeros_(module.out.weight)
+        elif isinstance(module, LayerScale):
+            nn.init.ones_(module.weight)
+        elif isinstance(module, nn.Linear | nn.Conv2d | nn.LayerNorm):
+            module.reset_parameters()
+        else:
+            for table in module.parameters(recurse=False):
+                nn.init.trunc_normal_(table, std=0.02)
+
+    def _returned(self, output: Any, return_dict: bool | None) -> Any:
+        return output if (self.config.return_dict if return_dict is None else return_dict) else output.to_tuple()
+
+
+class TNTModel(TNTPreTrainedModel):
+    """The network without a head."""
+
+    @staticmethod
+    def _with_head(config: TNTConfig) -> TNTConfig:
+        return config.replace(num_classes=0)
+
+    def forward(self, pixel_values: Tensor, return_dict: bool | None = None) -> Any:
+        tokens: Any = self.tnt.forward_features(pixel_values)
+        pooled: Any = self.tnt.forward_head(tokens, pre_logits=True)
+        return self._returned(BaseModelOutputWithPooling(last_hidden_state=tokens, pooler_output=pooled), return_dict)
+
+
+class TNTForImageClassification(TNTPreTrainedModel):
+    """One class, several labels or numbers for each image, as `problem_type` says."""
+
+    @staticmethod
+    def _with_head(config: TNTConfig) -> TNTConfig:
+        return config.replace(pool="token", task="classify") if config.is_dense else config
+
+    def forward(self, pixel_values: Tensor, labels: Tensor | None = None, return_dict: bool | None = None) -> Any:
+        logits = self.tnt(pixel_values)
+        loss: Any = None if labels is None else self._loss(logits.float(), labels)
+        return self._returned(ImageClassifierOutput(loss=loss, logits=logits), return_dict)
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        config = self.tnt.config
+        problem = self.config.problem_type or PROBLEM_TYPES["classify"]
+        if problem == PROBLEM_TYPES["classify"] and config.num_classes > 1:
+            return F.cross_entropy(logits, labels)
+        if problem == PROBLEM_TYPES["classify"]:
+            raise ValueError("one output cannot choose among classes: set task='regress' or 'multilabel' in the config")
+        if labels.numel() != logits.numel():
+            raise ValueError(f"{problem} needs labels of shape {tuple(logits.shape)}, got {tuple(labels.shape)}")
+        labels = labels.reshape(logits.shape).float()
+        if problem == PROBLEM_TYPES["multilabel"]:
+            return F.binary_cross_entropy_with_logits(logits, labels)
+        # In deviations, so that no column outweighs another by its units.
+        return ((logits - labels) / logits.new_tensor(config.output_std or 1.0)).square().mean()
+
+
+class TNTForSemanticSegmentation(TNTPreTrainedModel):
+    """Logits at the input's size. In eval mode, any size but `img_size` goes through `tnt.predict`'s windows."""
+
+    @staticmethod
+    def _with_head(config: TNTConfig) -> TNTConfig:
+        if config.is_dense:
+            return config
+        return config.replace(pool="none", task="segment", thresholds=(), output_mean=(), output_std=())
+
+    def forward(self, pixel_values: Tensor, labels: Tensor | None = None, return_dict: bool | None = None) -> Any:
+        is_whole = self.tnt.training or pixel_values.shape[2:] == self.tnt.config.input_size
+        logits: Any = self.tnt(pixel_values) if is_whole else self._by_windows(pixel_values)
+        loss: Any = None if labels is None else self._loss(logits.float(), labels.long())
+        return self._returned(SemanticSegmenterOutput(loss=loss, logits=logits), return_dict)
+
+    def _by_windows(self, images: Tensor) -> Tensor:
+        task = task_of(self.tnt.config.replace(task="segment"))
+        photos = task.outputs(lambda windows: self.tnt(windows.to(images)).float().cpu(), list(map(task.input, images)))
+        return torch.stack([torch.cat([strip for _, strip in strips], dim=1) for _, strips in photos]).to(images)
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if logits.shape[1] <= 255:  # the index that transformers' own segmenters ignore
+            labels = labels.masked_fill(labels == 255, IGNORED)
+        return F.cross_entropy(logits, labels, reduction="sum") / (labels != IGNORED).sum().clamp(min=1)
