@@ -9,12 +9,12 @@ from helpers import COLOURS, write_classes
 
 import tnt
 from tnt.data.labels import Request
-from tnt.tasks.classify import OneClass
 from tnt.data.splits import both_splits
+from tnt.tasks.classify import OneClass
 
 
 def split(root, seed=0, skip=False):
-    made = both_splits(root, None, [], Request(seed, skip))
+    made = both_splits(root, None, Request(OneClass, tnt.TNTConfig(), seed, skip))
     train, val = ([part[index] for index in range(len(part))] for part in (made.train, made.val))
     return SimpleNamespace(train=train, val=val, classes=made.record.classes, record=asdict(made.record))
 

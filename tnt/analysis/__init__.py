@@ -1,21 +1,5 @@
-"""Looking inside a model: attention, rollout and figures. The names here are public."""
+"""Looking inside a model: attention, attribution and figures. The public names are in __init__.pyi."""
 
-from tnt.analysis.attention import capture_attention, outer_rollout, word_rollout
-from tnt.analysis.figures import (
-    plot_class_attention,
-    plot_explanation,
-    plot_inner_attention,
-    plot_sentence_maps,
-    plot_word_maps,
-)
+import lazy_loader as _lazy
 
-__all__ = [
-    "capture_attention",
-    "outer_rollout",
-    "plot_class_attention",
-    "plot_explanation",
-    "plot_inner_attention",
-    "plot_sentence_maps",
-    "plot_word_maps",
-    "word_rollout",
-]
+__getattr__, __dir__, __all__ = _lazy.attach_stub(__name__, __file__)

@@ -13,15 +13,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
+from torchvision.transforms.v2.functional import center_crop
 
 from tnt._drawing import literal
 from tnt.analysis.attention import record
-from tnt.data.transforms import preprocess
+from tnt.analysis.attribution import attribute, output_index
+from tnt.data.transforms import preprocess, visible
 from tnt.deploy.borrowing import evaluating, on_device_of
 from tnt.deploy.prediction import predict
 from tnt.model.backbone import select_layers
-from tnt.model.embeddings import word_map
+from tnt.model.embeddings import whole_patches, word_map
 from tnt.model.network import TNT
+from tnt.tasks import task_of
 
 
 def plot_sentence_maps(model: TNT, image: object, layers: Sequence[int] | None = None, channels: int = 6) -> Figure:
@@ -84,13 +87,16 @@ def plot_class_attention(model: TNT, image: object, layers: Sequence[int] | None
     return figure
 
 
-def plot_explanation(model: TNT, image: object) -> Figure:
-    """One sheet: the prediction and the outer attention, then what the words and inner blocks add."""
+def plot_explanation(model: TNT, image: object, label: str | int | None = None) -> Figure:
+    """One sheet: the prediction and the evidence for `label`, or else for the highest output. Then the words."""
     view = _View(model, image)
     figure, grid = _panels(2 if view.inner_layers else 1, 4, 3.0)
     view.show(grid[0, 0], "Input")
     view.prediction(grid[0, 1])
-    view.class_attention(grid[0, 2], len(model.blocks) - 1)
+    if model.config.num_classes or label is not None:
+        view.evidence(grid[0, 2], label)
+    else:
+        view.class_attention(grid[0, 2], len(model.blocks) - 1)
     view.show(grid[0, 3], "Rollout, outer blocks only", view.maps.outer_rollout()[0])
     if view.inner_layers:
         first, last = view.inner_layers[0], view.inner_layers[-1]
@@ -109,17 +115,22 @@ def _panels(rows: int, columns: int, inches: float = 2.4) -> tuple[Figure, Any]:
     return figure, figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
 
 
+def _short(name: str) -> str:
+    return name[:21] + "…" if len(name) > 22 else name
+
+
 class _View:
     """One photo in one model, and the panels that figures are made of."""
 
     def __init__(self, model: TNT, image: object) -> None:
         self.model, self.config = model, model.config
-        self.images = on_device_of(model, preprocess(model, image)[None])
+        pixels, (height, width) = preprocess(model, image), self.config.input_size
+        if self.config.is_dense:  # the middle of a large photo
+            pixels = center_crop(pixels, [min(pixels.shape[1], 3 * height), min(pixels.shape[2], 3 * width)])
+        self.images = on_device_of(model, pixels[None])
         self.maps = record(model, self.images)
         self.inner_layers = list(self.maps.inner)
-        mean, std = (torch.tensor(values)[:, None, None] for values in (self.config.mean, self.config.std))
-        pixels = (self.images[0].float().cpu() * std + mean).clamp(0, 1)
-        self.pixels = (pixels if len(pixels) == 3 else pixels.mean(0).expand(3, -1, -1)).permute(1, 2, 0)
+        self.pixels = torch.from_numpy(visible(pixels, self.config))
 
     def layers(self, asked: Sequence[int] | None, available: Sequence[int]) -> list[int]:
         """The layers that were asked for, or else up to four spread over the depth."""
@@ -150,11 +161,22 @@ class _View:
     def prediction(self, axes: Axes) -> None:
         axes.set(xlim=(0, 1), ylim=(4.5, -0.9), frame_on=False, box_aspect=1)
         axes.set_title("Prediction" if self.config.num_classes else "No head, so no prediction", size=10)
-        best = predict(self.model, self.images[0]) if self.config.num_classes else []
-        for place, (label, probability) in enumerate(best):
-            text, properties = literal(f"{label[:25] + '…' if len(label) > 26 else label} ({probability:.1%})")
-            axes.barh(place, probability, height=0.3, color="tab:orange")
+        task = task_of(self.config)
+        bars = task.prediction_bars(predict(self.model, self.images[0])) if self.config.num_classes else []
+        for place, (label, value, length) in enumerate(bars[:5]):
+            text, properties = literal(f"{_short(label)} ({value})")
+            axes.barh(place, length, height=0.3, color="tab:orange")
             axes.text(0, place - 0.25, text, size=10, clip_on=True, **properties)
+
+    def evidence(self, axes: Axes, label: str | int | None) -> None:
+        names, outputs = self.config.labels, self.maps.logits[0]
+        if label is None:  # a segmenter's commonest class is its background
+            label = int(outputs.flatten(1).amax(1)[1:].argmax() + 1 if self.config.is_dense else outputs.argmax())
+        index = output_index(label, names)
+        heat = attribute(self.model, self.images, index)
+        self.show(axes, "", whole_patches(heat[None], 1, self.config.patch_size)[0, 0])
+        text, properties = literal(f"Evidence for {_short(names[index])}")
+        axes.set_title(text, size=10, **properties)
 
     def class_attention(self, axes: Axes, layer: int) -> None:
         heat = self.maps.outer[layer].weights(slice(1))[0, :, 0, self.config.prefix :].mean(0).view(self.maps.grid)

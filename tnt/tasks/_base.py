@@ -169,6 +169,10 @@ class Task(ABC):
         lines = [f"true: {self.caption(item[1])}", f"predicted: {self.describe_prediction(prediction)}"]
         return visible(image, self.config), lines
 
+    def evidence(self, outputs: Tensor, index: int) -> Tensor:
+        """The number that stands for one of an image's outputs, when it is explained."""
+        return outputs[index]
+
     # Predictions
 
     @abstractmethod
@@ -183,6 +187,10 @@ class Task(ABC):
 
     @abstractmethod
     def describe_prediction(self, prediction: Any) -> str: ...
+
+    def prediction_bars(self, prediction: Any) -> list[tuple[str, str, float]]:
+        """For a figure: names, their values as text, and the lengths of their bars from 0 to 1."""
+        return [(name, f"{share:.1%}", share) for name, share in prediction]
 
     def prediction_images(self, prediction: Any, photo: object | None) -> list[Image.Image]:
         """A dense task's mask and, given the photo, an overlay."""

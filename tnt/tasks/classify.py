@@ -144,6 +144,10 @@ class Classify(Task):
     def mistakes(self, rows: Rows) -> Tensor:
         return rows["confidence"] * (rows["rank"] > 0)
 
+    def evidence(self, outputs: Tensor, index: int) -> Tensor:
+        """What raises every logit speaks for no class."""
+        return outputs[index] - (outputs.mean() if len(outputs) > 1 else 0)
+
     def predictions(self, outputs: Tensor, top_k: int) -> list[list[Prediction]]:
         labels = self.config.labels
         best = (outputs.softmax(-1) if len(labels) > 1 else outputs.sigmoid()).topk(min(top_k, len(labels)))

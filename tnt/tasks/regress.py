@@ -159,6 +159,9 @@ class Regress(Task):
     def prediction_cells(self, prediction: dict[str, float]) -> Cells:
         return dict(prediction)
 
+    def prediction_bars(self, prediction: dict[str, float]) -> list[tuple[str, str, float]]:
+        return [(name, f"{value:.5g}", 0) for name, value in prediction.items()]
+
     def describe_prediction(self, prediction: dict[str, float]) -> str:
         return ", ".join(f"{name} = {value:.5g}" for name, value in prediction.items())
 

@@ -236,6 +236,9 @@ class Segment(Task):
     def describe_prediction(self, prediction: Segmentation) -> str:
         return ", ".join(f"{name} {share:.1%}" for name, share in prediction.shares.items() if share)
 
+    def prediction_bars(self, prediction: Segmentation) -> list[tuple[str, str, float]]:
+        return super().prediction_bars(Counter(prediction.shares).most_common())
+
     def prediction_images(self, prediction: Segmentation, photo: object | None) -> list[Image.Image]:
         overlays = [] if photo is None else [_overlays.overlay(self._shown(self.input(photo)), prediction.mask)]
         return [_overlays.as_image(prediction.mask), *overlays]
