@@ -1,11 +1,16 @@
 """What the tests share: tiny models and tiny image folders."""
 
+import signal
+from contextlib import contextmanager
+
 import numpy as np
+import pytest
 import torch
 from hypothesis import strategies as st
 from PIL import Image
 
 from tnt import TNT, TNTConfig
+from tnt.training.loop import Trainer
 
 TINY = TNTConfig(
     img_size=16, patch_size=8, word_size=2, depth=2, inner_dim=4, inner_heads=2, outer_dim=16, outer_heads=2,
@@ -32,6 +37,21 @@ def close(got, expected, tolerance=1e-4):
 
 def same_weights(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
+
+
+@contextmanager
+def stopped_after(steps):
+    """Presses Ctrl-C during that step of the run in the block."""
+    step = Trainer.step
+
+    def pressed(self, passes, stop):
+        if self.progress.step == steps - 1:
+            signal.raise_signal(signal.SIGINT)
+        return step(self, passes, stop)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Trainer, "step", pressed)
+        yield
 
 
 def write_classes(root, count=8, colours=COLOURS, seed=0):

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import close, same_weights, tiny, write_classes
+from helpers import close, same_weights, stopped_after, tiny, write_classes
 
 import tnt
-from tnt.training.loop import Trainer
 
 OPTIONS = {"epochs": 3, "batch_size": 5, "recipe": "imagenet", "lr": 1e-3, "device": "cpu"}
 
@@ -36,16 +35,8 @@ def whole(tmp_path_factory):
     return root
 
 
-def test_ctrl_c_in_the_middle_of_an_epoch(whole, tmp_path, monkeypatch):
-    step = Trainer._step
-
-    def pressed(self, *arguments, **options):
-        if self.progress.step == 4:
-            signal.raise_signal(signal.SIGINT)
-        return step(self, *arguments, **options)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "_step", pressed)
+def test_ctrl_c_in_the_middle_of_an_epoch(whole, tmp_path):
+    with stopped_after(5):
         tnt.train(whole / "photos", tmp_path, model=whole / "start", **OPTIONS)
     assert torch.load(tmp_path / "checkpoint.pt")["progress"]["step"] == 6
     tnt.train(whole / "photos", tmp_path, resume=True)
@@ -94,11 +85,9 @@ def test_resuming_refuses_other_settings_and_other_data(whole, tmp_path):
 
 def test_a_non_finite_loss_keeps_the_last_good_state(tmp_path):
     class Sours(list):
-        reads = 0
-
         def __getitem__(self, index):
-            self.reads += 1
-            return torch.full((3, 16, 16), float("nan") if self.reads > 12 else index / 8), index % 3
+            soured = (tmp_path / "metrics.jsonl").exists()
+            return torch.full((3, 16, 16), float("nan") if soured else index / 8), index % 3
 
     with pytest.raises(FloatingPointError, match="training loss is non-finite"):
         tnt.train(Sours(range(8)), tmp_path, val=[(torch.ones(3, 16, 16), 0)], model=tiny(), epochs=3, workers=0)

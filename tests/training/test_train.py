@@ -118,8 +118,9 @@ def test_a_dataset_of_prepared_tensors(tmp_path):
     data = torch.utils.data.TensorDataset(torch.randn(20, 5, 16, 16), torch.arange(20) % 3)
     tnt.train(data, tmp_path / "run", model=tiny(in_chans=5), epochs=1)
     assert history(tmp_path / "run")[0]["raw"]["count"] == 4
-    with pytest.raises(ValueError, match="label 2 does not fit 2 classes"):
-        tnt.train(data, tmp_path / "two", model=tiny(in_chans=5, num_classes=2), epochs=1)
+    for classes in (2, 1000):
+        model = tnt.train(data, tmp_path / str(classes), model=tiny(num_classes=classes), epochs=1)
+        assert (model.config.num_classes, model.config.in_chans) == (3, 5)
 
 
 @pytest.mark.parametrize("images", [32, 1000, 1_000_000])

@@ -82,7 +82,7 @@ def _inspect(image_at: Callable[[int], object], indices: Sequence[int]) -> list[
 
 
 def _facts(image: object) -> Facts:
-    picture = decoded(image.detach().float() if is_float_tensor(image) else image, THUMBNAIL)  # type: ignore[attr-defined]
+    picture = decoded(image.detach().float() if is_float_tensor(image) else image, 4 * THUMBNAIL)  # type: ignore[attr-defined]
     if isinstance(picture, Image.Image):
         size, extent, grey = picture.info.get("size", picture.size)[::-1], None, picture.convert("L")
     else:

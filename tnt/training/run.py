@@ -131,12 +131,10 @@ def _read_checkpoint(path: Path) -> Checkpoint:
 
 def _require_agreement(folder: Path, checkpoint: Checkpoint) -> None:
     """Resuming follows the checkpoint, so an edit to any other file would be lost without a word."""
-    edits = []
-    if holds_model(folder):
-        ours = parse(checkpoint.config, folder / CHECKPOINT).config
-        edits += [
-            (native.CONFIG, each) for each in differences(ours, load(folder).config, ["class_names", "thresholds"])
-        ]
+    if not holds_model(folder):
+        raise FileNotFoundError(f"{folder / native.WEIGHTS}, the run's best model, is lost: restore it, or start anew")
+    ours = parse(checkpoint.config, folder / CHECKPOINT).config
+    edits = [(native.CONFIG, each) for each in differences(ours, load(folder).config, ["class_names", "thresholds"])]
     settings = {k: v for k, v in asdict(checkpoint.description.settings).items() if k not in ADJUSTABLE}
     for name, key, recorded in (("run.json", "settings", settings), ("split.json", None, asdict(checkpoint.split))):
         document = read_json(folder / name) if (folder / name).exists() else {}

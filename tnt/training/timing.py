@@ -40,8 +40,8 @@ def sized(trial: Trainer, began: float) -> Chosen:
     scored = min(settings.val_limit or images, images, max(8, int(allowed / seconds.scoring)))
     ending = scored * seconds.scoring + seconds.saving
     laps = left / seconds.step * settings.batch_size / len(trial.splits.train)
-    epochs = max(1, min(int(allowed / ending), math.ceil(laps), _MOST_EPOCHS))
-    steps = int((left / epochs - ending) / seconds.step)
+    epochs = max(1, min(int(allowed / ending), math.ceil(laps), int(left / seconds.step / 16), _MOST_EPOCHS))
+    steps = round((left / epochs - ending) / seconds.step)
     if steps < 1 and world.is_main:
         log.warning("%g minutes are too few for this data and model, so the run takes one step", settings.minutes)
     sizes = {"epochs": epochs, "epoch_size": max(steps, 1) * settings.batch_size, "batch_size": settings.batch_size}

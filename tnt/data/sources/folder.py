@@ -26,7 +26,9 @@ class Folder(Files):
         refuse_columns(request, root)
         if odd := photo_and_mask_folders(classes):
             log.warning(
-                "%s: the folders %s are taken for classes, but seem to hold photos and masks", root, listing(odd)
+                "%s: the folders %s are taken for classes, but seem to hold photos and masks: try --task segment",
+                root,
+                listing(odd),
             )
         if not request.keep_masks and (masks := masks_among([path for path, _ in samples])) and not odd:
             log.warning(

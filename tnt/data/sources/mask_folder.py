@@ -9,7 +9,7 @@ from typing import Any, Self
 from tnt._files import read_json
 from tnt._text import listing, log
 from tnt.data.columns import refuse_columns
-from tnt.data.folders import find_images, nfc
+from tnt.data.folders import find_images, nfc, subfolders
 from tnt.data.labels import Labels, Request
 from tnt.data.mask_names import MASK_WORD, PHOTO_WORD, by_looks
 from tnt.data.masks.polygons import Drawing
@@ -92,11 +92,10 @@ def _splits(root: Path, leave_out: Path | None = None) -> tuple[dict[str | None,
 def _with_its_masks(root: Path) -> list[Path]:
     """For a folder such as images/ or images/val/, the one for masks too."""
     parts = root.absolute().parts
-    for at in (len(parts) - 1, len(parts) - 2):
-        if at > 0 and re.fullmatch(PHOTO_WORD, parts[at].lower()):
-            beside = [
-                each for each in sorted(Path(*parts[:at]).iterdir()) if re.fullmatch(MASK_WORD, each.name.lower())
-            ]
+    for at in (len(parts) - 1, *[len(parts) - 2] * bool(role_of(root.name))):
+        if at > 0 and re.search(rf"(^|[ _-])({PHOTO_WORD})($|[ _-])", parts[at].lower()):
+            wanted = (_key(f"{parts[at]}/x")[0], True)
+            beside = [each for each in subfolders(Path(*parts[:at])) if _key(f"{each.name}/x") == wanted]
             return [root, *(found for each in beside if (found := each.joinpath(*parts[at + 1 :])).is_dir())]
     return [root]
 

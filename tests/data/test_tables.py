@@ -1,0 +1,135 @@
+import json
+import os
+
+import pandas as pd
+import pytest
+from helpers import TINY, write_classes
+
+import tnt
+from tnt.data.labels import Request
+from tnt.data.splits import both_splits, one_split
+from tnt.tasks import kind_named
+
+NAMES = ["007", "NA", "é b"]
+
+
+@pytest.fixture
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_classes(tmp_path))
+    return [
+        (f"{colour}/{at}.png", name, at + 0.5)
+        for colour, name in zip(("blue", "green", "red"), NAMES, strict=True)
+        for at in range(8)
+    ]
+
+
+def read(path, task="classify", **options):
+    split, _ = one_split(str(path), Request(kind_named(task).targets, TINY, **options))
+    return split.source.names, [
+        (os.path.relpath(image), target) for image, target in (split[at] for at in range(len(split)))
+    ]
+
+
+def write(text, name="t.csv", encoding="utf-8"):
+    with open(name, "w", encoding=encoding, newline="") as file:
+        file.write(text)
+    return name
+
+
+def lines(rows, form, header=""):
+    return header + "".join(form.format(*row) for row in rows)
+
+
+def frame(rows):
+    return pd.DataFrame(rows, columns=["image", "label", "size"])
+
+
+SAVED = {
+    "plain": lambda rows: write(lines(rows, "{},{},{}\n", "image,label,size\n")),
+    "no header": lambda rows: write(lines(rows, "{},{},{}\n")),
+    "excel in europe": lambda rows: write(
+        lines(rows, "{};{};{}\r\n", "Image;LABEL;Size\r\n").replace(".5", ",5").replace("/", "\\"), encoding="utf-8-sig"
+    ),
+    "title and blanks": lambda rows: write(
+        lines(rows, " {} , {} , {} \n,,\n\n", "My photos,,\n\nimage , label , size\n"), encoding="cp1252"
+    ),
+    "utf-16 tabs": lambda rows: write(lines(rows, "{}\t{}\t{}\n", "image\tlabel\tsize\n"), "t.txt", "utf-16"),
+    "aligned": lambda rows: write(lines(rows, "{:<16}{:<8}{}\n"), "t.txt"),
+    "json lines": lambda rows: write(
+        "".join(json.dumps(row) + "\n" for row in frame(rows).to_dict("records")), "t.jsonl"
+    ),
+    "parquet": lambda rows: frame(rows).to_parquet("t.parquet") or "t.parquet",
+    "xlsx": lambda rows: frame(rows).to_excel("t.xlsx", index=False, startrow=2, startcol=1) or "t.xlsx",
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_a_table_reads_the_same_however_it_is_saved(saved, rows):
+    path = SAVED[saved](rows)
+    assert read(path, label=("2",)) == (NAMES, [(image, NAMES.index(name)) for image, name, _ in rows])
+    assert read(path, "regress", label=("3",))[1] == [(image, (size,)) for image, _, size in rows]
+
+
+def test_faults_are_listed_by_row(rows):
+    write(
+        lines(
+            [*rows[:2], ("lost.png", "NA"), (rows[2][0], ""), (rows[0][0], "NA"), rows[9]], "{},{}\n", "image,label\n"
+        )
+    )
+    with pytest.raises(
+        ValueError, match=r"row 2: .*conflicting.*row 4: .*lost.png is missing.*row 5: its label is empty.*row 6"
+    ):
+        read("t.csv")
+    assert [image for image, _ in read("t.csv", skip_unreadable=True)[1]] == [rows[1][0], rows[9][0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "task", "cause"),
+    [
+        ('image,y\nred/0.png,"1,234"\nred/1.png,12\n', "regress", "decimals or thousands"),
+        ("image,y\nred/0.png,1,5\nred/1.png,2\n", "regress", "more cells"),
+        ("image,a,b\nred/0.png,x,y\n", "classify", "--label"),
+        ("image,y\nred/0.png,big\n", "regress", "row 2.*not a finite number"),
+        ("image,label\n", "classify", "no rows"),
+    ],
+)
+def test_an_unclear_table_is_refused_with_the_cause(text, task, cause, rows):
+    with pytest.raises(ValueError, match=cause):
+        read(write(text), task)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,a,b\nred/0.png,1,1\nred/1.png,0,0\nred/2.png,FALSE,TRUE\nred/3.png,1.0,0.0\n",
+        "image,tags\nred/0.png,a; b\nred/1.png,\nred/2.png,b\nred/3.png,a\n",
+        "image,tags\nred/0.png,b a\nred/1.png,\nred/2.png,b\nred/3.png,a\n",
+        "image,tags\nred/0.png,\"['a', 'b']\"\nred/1.png,[]\nred/2.png,['b']\nred/3.png,['a']\n",
+    ],
+)
+def test_several_labels_as_columns_or_lists(text, rows):
+    names, items = read(write(text), "multilabel")
+    assert (names, [target for _, target in items]) == (["a", "b"], [(0, 1), (), (1,), (0,)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_group_stays_on_one_side(seed, rows):
+    write(
+        lines(
+            [(image, name, f"{name}{int(size) // 2}") for image, name, size in rows], "{},{},{}\n", "image,label,shot\n"
+        )
+    )
+    splits = both_splits("t.csv", None, Request(kind_named("classify").targets, TINY, seed, group="Shot"))
+    train, val = ({part.source.groups[at] for at in part.indices} for part in (splits.train, splits.val))
+    assert (len(train), len(val), train & val) == (9, 3, set())
+
+
+def test_a_recompressed_copy_across_the_split_is_reported(rows):
+    from PIL import Image
+
+    photo = Image.effect_mandelbrot((96, 64), (-2, -1, 1, 1), 30)
+    photo.save("a.png")
+    photo.save("b.jpg", quality=85)
+    write(lines([*rows[1:], ("a.png", "NA")], "{},{}\n"))
+    facts = tnt.inspect_data("t.csv", val=write(lines([rows[0], ("b.jpg", "NA")], "{},{}\n"), "v.csv"))
+    assert any("b.jpg ~ " in each and "1 validation images" in each for each in facts["warnings"])

@@ -1,0 +1,85 @@
+"""What a run chooses for itself, and what it warns of."""
+
+import json
+import logging
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import same_weights, stopped_after, tiny, write_classes
+
+import tnt
+from tnt.training import api, loop, timing
+
+
+def settings(run):
+    return json.loads((run / "run.json").read_text())["settings"]
+
+
+@pytest.fixture
+def uneven(tmp_path):
+    write_classes(tmp_path / "photos", 30, {"common": (99, 99, 99)})
+    write_classes(tmp_path / "photos", 5, {"rare": (99, 99, 99)}, seed=1)
+    rows = (f"photos/{path.parent.name}/{path.name},{path.parent.name}\n" for path in tmp_path.glob("photos/*/*"))
+    (tmp_path / "t.csv").write_text("".join(sorted(rows)))
+    return tmp_path
+
+
+def test_folders_keep_their_default_and_are_told_of_the_flag(uneven, caplog):
+    with caplog.at_level(logging.INFO, "tnt"):
+        tnt.train(uneven / "photos", uneven / "run", epochs=2)
+    assert not settings(uneven / "run")["balance"]
+    for text in ("--balance", "no better than always", "tnt_nano", "32x32"):
+        assert text in caplog.text
+
+
+def test_a_table_is_balanced_and_judged_by_mean_recall(uneven):
+    tnt.train(uneven / "t.csv", uneven / "run", model=tiny(), epochs=1)
+    assert (settings(uneven / "run")["balance"], settings(uneven / "run")["metric"]) == (True, "balanced")
+
+
+def test_a_metric_where_less_is_better(photos, tmp_path):
+    tnt.train(photos, tmp_path / "run", model=tiny(), epochs=6, lr=3e-2, metric="ece")
+    history = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
+    last = [row for row in history if row["kept"]][-1]
+    assert last[last["kept"]]["ece"] == min(row[name]["ece"] for row in history for name in ("raw", "ema"))
+
+
+def test_minutes_end_on_time_by_a_clock_that_counts_steps(photos, tmp_path, monkeypatch):
+    clock, step = SimpleNamespace(now=0.0), loop.Trainer.step
+
+    def slow(*arguments, **options):
+        clock.now += 3
+        return step(*arguments, **options)
+
+    def monotonic():
+        clock.now += 1e-3
+        return clock.now
+
+    monkeypatch.setattr(loop.Trainer, "step", slow)
+    for module in (api, timing):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=monotonic))
+    whole = tnt.train(photos, tmp_path / "whole", model=tnt.TNT(tiny().config), minutes=4)
+    assert 216 <= clock.now <= 264
+    torch.manual_seed(0)
+    with stopped_after(20):
+        tnt.train(photos, tmp_path / "parts", model=tnt.TNT(tiny().config), minutes=4)
+    same_weights(tnt.train(photos, tmp_path / "parts", resume=True, minutes=4), whole)
+
+
+def test_frozen_layers_stay_as_they_are(photos, tmp_path):
+    start = tiny()
+    end = tnt.train(photos, tmp_path / "run", model=start, epochs=1, frozen_layers=1).state_dict()
+    changed = {name for name, value in start.state_dict().items() if not torch.equal(value, end[name])}
+    assert changed == {name for name in end if name.startswith(("blocks.1.", "norm.", "head."))}
+
+
+def test_folders_of_photos_and_masks_are_no_classes(tmp_path):
+    write_classes(tmp_path, 3, {"images": (99, 99, 99), "masks": (40, 40, 40)})
+    assert any("photos and masks" in each for each in tnt.inspect_data(tmp_path)["warnings"])
+
+
+def test_the_overview_measures_the_crop(photos):
+    facts = tnt.inspect_data(photos, model=tiny(img_size=(10, 4)))
+    assert (facts["shrink"], facts["cropped"]["median"]) == (2, pytest.approx(2 / 3))
+    assert any("--fit" in each for each in facts["warnings"])
