@@ -107,6 +107,7 @@ def train(
     frozen_layers: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
     device: str | None = None,
     precision: Precision | None = None,
     accumulate: int | None = None,
@@ -128,6 +129,7 @@ def train(
         frozen_layers: Leave this many of the lowest layers as they are, to save time.
         resume: Go on with the run in --out.
         overwrite: Replace the run in --out.
+        tensorboard: Write logs to tensorboard/ in the run.
         device: cpu, cuda or mps. Unset: the best there is.
         precision: Unset: mixed precision on CUDA, otherwise float32.
         accumulate: Split each batch into this many passes, to save memory.
@@ -145,6 +147,7 @@ def train(
             **flags.keywords(),
             resume=resume,
             overwrite=overwrite,
+            tensorboard=tensorboard,
             device=device,
             epochs=epochs,
             batch_size=batch_size,

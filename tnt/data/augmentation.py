@@ -7,6 +7,7 @@ import torch
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
+from tnt.data.rand_augment import rand_augment
 from tnt.data.transforms import Picture, frame
 from tnt.model.config import TNTConfig
 
@@ -20,6 +21,7 @@ class Augmentation:
     flip: bool
     turns: bool
     rand_augment: int
+    augment: str
 
     def __call__(self, picture: Picture) -> Picture:
         return self.distorted(self.oriented(self._cropped(picture))[0])
@@ -38,6 +40,13 @@ class Augmentation:
     def distorted(self, picture: Picture) -> Picture:
         if not self.rand_augment:
             return picture
+        if self.augment == "authors":
+            if isinstance(picture, torch.Tensor) or self.rand_augment > 10:
+                raise ValueError(
+                    "the authors' RandAugment takes 8-bit photos and a magnitude up to 10: set rand_augment"
+                )
+            means = self.config.mean * (self.config.in_chans // len(self.config.mean))
+            return rand_augment(picture, self.rand_augment, tuple(min(255, round(255 * mean)) for mean in means))
         if isinstance(picture, torch.Tensor) and len(picture) not in (1, 3):
             raise ValueError(f"rand_augment changes colours, so it cannot take {len(picture)} bands: set it to 0")
         mode, fill = InterpolationMode(self.config.interpolation), 128
@@ -54,4 +63,19 @@ class Augmentation:
         stretch = min(4 / 3, 1 / self.crop_scale)
         ratios = (width / height / stretch, width / height * stretch)
         mode = InterpolationMode(self.config.interpolation)
+        if self.augment == "authors":
+            mode = InterpolationMode.BICUBIC if torch.rand(()) < 0.5 else InterpolationMode.BILINEAR
         return v2.RandomResizedCrop((height, width), (self.crop_scale, 1), ratios, mode)(picture)
+
+
+def shifted(images: torch.Tensor, share: float, flip: bool) -> torch.Tensor:
+    """Moves each image of a batch by up to this share of its side, repeating its edge, and mirrors half of them."""
+    count, channels, height, width = images.shape
+    places = []
+    for side in (height, width):
+        most = round(share * side)
+        places.append((torch.arange(side) + torch.randint(-most, most + 1, (count, 1))).clamp(0, side - 1))
+    rows, columns = places
+    columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns) if flip else columns
+    sources = (rows[:, :, None] * width + columns[:, None]).view(count, 1, height * width)
+    return images.flatten(2).gather(2, sources.expand(-1, channels, -1)).view_as(images)

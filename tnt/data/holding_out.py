@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 _MOST_PAIRS = 2 * 10**9
-_ALIKE = 0.9995  # the correlation of two thumbnails from which they count as one picture
+_ALIKE = 0.999  # the correlation of two thumbnails from which they count as one picture
 
 
 def held_share(count: int) -> float:
@@ -55,7 +55,7 @@ def _unit(thumbnails: np.ndarray) -> torch.Tensor:
     """Flat pictures are like nothing."""
     pixels = torch.from_numpy(thumbnails).float()
     pixels = pixels - pixels.mean(dim=1, keepdim=True)
-    return torch.nn.functional.normalize(pixels) * (pixels.std(dim=1, keepdim=True) > 4)
+    return torch.nn.functional.normalize(pixels) * (pixels.std(dim=1, keepdim=True) > 2)
 
 
 def _joined(contents: Sequence[Any], groups: Sequence[Hashable]) -> list[Any]:

@@ -90,7 +90,7 @@ def _facts(image: object) -> Facts:
         low, high = extent[0]
         band = np.nan_to_num((picture.array[..., 0] - low) * 255 / ((high - low) or 1))
         grey = Image.fromarray(band.clip(0, 255).astype(np.uint8))
-    return Facts(_digest(image), size, grey.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX).tobytes(), extent)
+    return Facts(_digest(image), size, grey.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR).tobytes(), extent)
 
 
 def is_float_tensor(image: object) -> bool:

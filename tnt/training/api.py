@@ -16,6 +16,7 @@ from tnt.training.planning import Plan, machine_defaults, paths_of, plan, read_s
 from tnt.training.records import Checkpoint, Description, Start
 from tnt.training.settings import Chosen, resolve, validate
 from tnt.training.start import name_start, prepare
+from tnt.training.tracking import Callback, to_tensorboard
 from tnt.training.world import World, joined
 from tnt.weights.loading import load
 
@@ -34,6 +35,8 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     device: str | None = None,
+    tensorboard: bool = False,
+    callback: Callback | None = None,
     **settings: object,
 ) -> TNT:
     """Trains a model, writes the run to the folder `out`, and returns its best model.
@@ -52,12 +55,15 @@ def train(
         resume: Go on with the run in `out`, with its recorded settings.
         overwrite: Replace the run in `out`.
         device: The default is CUDA, MPS or the CPU, whichever there is.
+        tensorboard: Write logs to `tensorboard/` in the run.
+        callback: Called after each epoch with a flat dict of its numbers, as `wandb.log` takes them.
         settings: `minutes`, `epochs`, `label`, `group`, `metric`, `seed` and the others in docs/training.md.
     """
     began, folder = time.monotonic(), Path(out).expanduser()
     asked, start = validate(settings), name_start(model, from_vit, pretrained, img_size, task, fit)
     if inside := [path for path in paths_of(data, val) if folder.resolve().is_relative_to(path.resolve())]:
         raise ValueError(f"{folder} is inside {inside[0]}, where it would be read as data: put the run elsewhere")
+    callbacks = [*([to_tensorboard(folder)] if tensorboard else []), *([callback] if callback else [])]
     with joined(device) as world, ExitStack() as held:
         checkpoint = world.on_main(lambda: run.open_run(folder, resume, overwrite))
         if checkpoint:
@@ -68,7 +74,7 @@ def train(
             with seeded(asked.get("seed", 0)):
                 trainer = _new(plan(data, val, model, start, asked, world), folder, start, world, began)
         world.on_main(lambda: _claim(folder, held, is_new=checkpoint is None, overwrite=overwrite))
-        trainer.fit()
+        trainer.fit(callbacks)
         return world.on_main(lambda: load(folder))
 
 

@@ -18,13 +18,15 @@ from torchvision.transforms import v2
 
 from tnt._text import log
 from tnt._threads import taking_turns
-from tnt.data.augmentation import Augmentation
+from tnt.data.augmentation import Augmentation, shifted
 from tnt.data.images import Unreadable
 from tnt.data.splits import Split
 from tnt.tasks._base import Task, stacked
 from tnt.training.order import Order, derive_seed
 from tnt.training.settings import Settings
 from tnt.training.world import World
+
+_MOST_KEPT = 2 * 10**8  # pixel values, over all loader processes
 
 
 class Items(NamedTuple):
@@ -79,9 +81,20 @@ class TrainingBatches:
         self.size = settings.epoch_size or len(split)
         self.steps = math.ceil(self.size / settings.batch_size)
         self.order = Order(split, settings, world.size)
+        self.shift = 0 if task.targets.per_pixel else settings.shift
+        flip = settings.flip and not self.shift  # a shift mirrors whole batches
         self.augment = Augmentation(
-            task.config, settings.crop_scale, settings.flip, settings.turns, settings.rand_augment
+            task.config, settings.crop_scale, flip, settings.turns, settings.rand_augment, settings.augment
         )
+        self.kept: dict[int, tuple[Tensor, Any]] | None = None  # small examples that never change are read once
+        varies = settings.crop_scale < 1 or settings.turns or settings.rand_augment or settings.erase
+        values = len(split) * task.config.in_chans * math.prod(task.config.input_size)
+        if (
+            self.shift
+            and not (varies or split.source.runs_user_code)
+            and values * max(settings.workers, 1) < _MOST_KEPT
+        ):
+            self.kept = {}
         self.erase = v2.RandomErasing(settings.erase, value="random") if settings.erase else None
         mixers = [kind(alpha=a) for kind, a in ((v2.MixUp, settings.mixup), (v2.CutMix, settings.cutmix)) if a]
         self.mix = v2.RandomChoice(mixers) if mixers else None
@@ -100,14 +113,22 @@ class TrainingBatches:
             items = read_items(partial(self.example, epoch), positions, settings.skip_unreadable)
             images = stacked(items.inputs) if items.inputs else torch.empty(0, config.in_chans, *config.input_size)
             targets = self.task.collate(items.targets)
+            if self.shift:
+                torch.default_generator.manual_seed(derive_seed(settings.seed, "batch", key, self.world.rank))
+                images = shifted(images, self.shift, settings.flip)
             if self.mix and len(images):
                 shuffled = torch.randperm(len(images))  # neighbours are mixed, and may be repeats
                 images, targets = self.mix(images[shuffled], self.task.blendable(targets[shuffled]))
         return Batch(images, targets, items.faults, len(whole))
 
     def example(self, epoch: int, position: int) -> tuple[Tensor, Any]:
+        index = self.order[epoch * self.size + position]
+        if self.kept is not None:
+            if index not in self.kept:
+                self.kept[index] = self.task.example(self.split[index], self.augment)
+            return self.kept[index]
         seed = derive_seed(self.settings.seed, "image", epoch, position)
         for seed_one in (torch.default_generator.manual_seed, random.seed, np.random.seed):  # a Dataset may use any
             seed_one(seed)
-        image, target = self.task.example(self.split[self.order[epoch * self.size + position]], self.augment)
+        image, target = self.task.example(self.split[index], self.augment)
         return self.erase(image) if self.erase else image, target

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
@@ -23,6 +23,7 @@ from tnt.training.records import Best, Checkpoint, Description, EpochRecord, Pro
 from tnt.training.signals import deferred_signals
 from tnt.training.start import Prepared
 from tnt.training.stepping import Stepper, require_finite
+from tnt.training.tracking import Callback, flattened
 from tnt.training.world import World
 from tnt.weights import native
 from tnt.weights.document import describe
@@ -40,8 +41,8 @@ class Trainer:
         self.batches = TrainingBatches(splits.train, task, settings, world)
         pass_size = math.ceil(settings.batch_size / world.size / settings.accumulate)
         self.scorer = Scorer(splits.val, task, pass_size, settings.skip_unreadable, world, settings.val_limit)
-        self.total_steps = settings.epochs * self.batches.steps
-        self.stepper = Stepper(prepared, task, settings, world, self.total_steps)
+        self.epochs = settings.epochs + settings.cooldown
+        self.stepper = Stepper(prepared, task, settings, world, self.batches.steps)
         self.progress, self.saved_at = Progress(), time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -65,14 +66,16 @@ class Trainer:
         user_code = self.splits.train.source.runs_user_code or self.splits.val.source.runs_user_code
         return loading([self.batches, self.scorer], self.settings.workers, user_code, self.world.device.type == "cuda")
 
-    def fit(self) -> None:
+    def fit(self, callbacks: Sequence[Callback]) -> None:
         self.world.on_main(self._begin)
         with (
             self.loader() as loader,
-            showing("training", self.total_steps, "step", self.progress.step, self.world.is_main) as advance,
+            showing(
+                "training", self.epochs * self.batches.steps, "step", self.progress.step, self.world.is_main
+            ) as advance,
             deferred_signals() as signals,
         ):
-            for epoch in range(len(self.progress.history), self.settings.epochs):
+            for epoch in range(len(self.progress.history), self.epochs):
                 done = self.progress.step - epoch * self.batches.steps
                 passes = loader.map(self.batches, self.batches.keys(epoch, done))
                 for _ in range(done, self.batches.steps):
@@ -84,6 +87,8 @@ class Trainer:
                         log.warning("stopped at step %d; --resume goes on from there", self.progress.step)
                         raise KeyboardInterrupt
                 self._finish_epoch(loader)
+                for callback in callbacks if self.world.is_main else ():
+                    callback(flattened(self.progress.history[-1], max(self.stepper.schedule.get_last_lr())))
         self.world.on_main(self._end)  # also when all was done but this
 
     def _begin(self) -> None:
@@ -93,7 +98,7 @@ class Trainer:
             run.write_description(self.folder, self.description, self.splits.record)
         settings = self.settings
         rate = settings.new_lr if settings.freeze_backbone else settings.lr
-        plan = (settings.recipe, settings.epochs, self.batches.steps, settings.batch_size, rate, self.world.device)
+        plan = (settings.recipe, self.epochs, self.batches.steps, settings.batch_size, rate, self.world.device)
         log.info("recipe %s: %d epochs of %d steps, batches of %d, rate %.2g, on %s", *plan)
 
     def step(self, passes: Iterator[Batch], stop: bool) -> bool:
@@ -133,7 +138,7 @@ class Trainer:
             metric = self.task.metrics[self.metric]
             merits = (metric.show(each[self.metric]) for each in scores.values())
             line = "epoch %d/%d: loss %.3f, validation %s raw %s, EMA %s"
-            log.info(line, epoch, self.settings.epochs, loss, metric.title, *merits)
+            log.info(line, epoch, self.epochs, loss, metric.title, *merits)
 
     def _save(self, model: torch.nn.Module, config: TNTConfig) -> None:
         first = self.progress.best is None

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from tnt._fields import Count, Flag, Fraction, NonNegative, Positive, Share, Text, Whole, checked, names_of
 
-Recipe = Literal["finetune", "scratch", "imagenet"]
+Recipe = Literal["finetune", "scratch", "quick", "imagenet"]
 Precision = Literal["float32", "bfloat16", "float16"]
 Magnitude = Annotated[int, Field(ge=0, le=30, description="an integer from 0 to 30")]
 Seed = Annotated[int, Field(ge=0, le=2**63, description="an integer from 0 to 2**63")]
@@ -44,12 +44,17 @@ class Settings:
     layer_decay: Fraction = 1.0
     warmup: Share = 0.1  # a share of the steps
     label_smoothing: Share = 0.1
-    clip_norm: Positive = 1.0
+    schedule: Literal["cosine", "authors"] = "cosine"
+    cooldown: Whole = 0  # epochs at the last rate, after the others
+    muon: Flag = False
+    clip_norm: NonNegative = 1.0  # 0 is off
     drop_path_rate: Share = 0.0
     crop_scale: Fraction = 1.0  # the least share of the photo's area that a random crop keeps; 1 is off
     flip: Flag = True
     turns: Flag = False
+    shift: Share = 0.0  # the most that an image is moved, as a share of its side
     rand_augment: Magnitude = 0  # the magnitude
+    augment: Literal["torchvision", "authors"] = "torchvision"  # whose RandAugment and interpolation
     mixup: NonNegative = 0.0
     cutmix: NonNegative = 0.0
     erase: Share = 0.0
@@ -80,8 +85,12 @@ ADJUSTABLE = {
 _RECIPES: dict[str, Chosen] = {
     "finetune": {"layer_decay": 0.85, "crop_scale": 0.6},
     "scratch": {},
+    "quick": {"muon": True, "crop_scale": 1.0, "shift": 0.07, "warmup": 0.05, "clip_norm": 0.0},
     "imagenet": {
         "warmup": 5 / 300,
+        "schedule": "authors",
+        "clip_norm": 0.0,
+        "augment": "authors",
         "drop_path_rate": 0.1,
         "crop_scale": 0.08,
         "rand_augment": 9,
@@ -106,13 +115,14 @@ def validate(given: dict[str, object]) -> Chosen:
 
 def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: int) -> Settings:
     """Fills in what was not chosen, for this many training images and a model of this outer width."""
-    recipe = chosen.get("recipe", "finetune" if trained else "scratch")
+    recipe = chosen.get("recipe", "finetune" if trained else "quick" if chosen.get("minutes") else "scratch")
     distinct, images = images, chosen.get("epoch_size") or images
     if recipe == "imagenet":
         batch, epochs = 1024, 300
     else:
         # At least 16 steps an epoch, and about the same number of images seen, within limits.
         most_batch, seen, least, most = (32, 15_000, 5, 20) if recipe == "finetune" else (64, 400_000, 6, 100)
+        most_batch = 128 if recipe == "quick" else most_batch
         batch = _clamp(images // 16, 8, most_batch * processes)
         epochs = _clamp(round(seen / images), least, most)
     batch, epochs = min(chosen.get("batch_size", batch), images), chosen.get("epochs", epochs)
@@ -120,6 +130,7 @@ def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: i
     rates = {
         "finetune": 5e-5 * math.sqrt(batch / 32 * 384 / width),
         "scratch": 2.5e-3 * math.sqrt(batch / 64) * min(1, 96 / width),
+        "quick": 5e-3 * math.sqrt(batch / 128) * min(1, 128 / width),
         "imagenet": 1e-3 * batch / 1024,
     }
     lr = chosen.get("lr", rates[recipe])
@@ -130,6 +141,7 @@ def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: i
     derived = {"epochs": epochs, "lr": lr, "new_lr": new_lr, "ema_decay": ema_decay}
     # From scratch, crops slow learning down and pay only once each image has been seen many times.
     derived["crop_scale"] = min(1, max(0.6, 1 - (epochs * images / distinct - 10) / 200))
+    derived["cooldown"] = round(epochs / 30) if recipe == "imagenet" and not chosen.get("minutes") else 0
     derived["accumulate"] = math.ceil(batch / processes / 128)
     return Settings(**{"recipe": recipe, **derived, **_RECIPES[recipe], **chosen, "batch_size": batch})
 

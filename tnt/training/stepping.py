@@ -23,7 +23,7 @@ _UNREAD_STEPS = 16  # on an accelerator, since reading a value makes the process
 class Stepper:
     """Trains the prepared network in place."""
 
-    def __init__(self, prepared: Prepared, task: Task, settings: Settings, world: World, total_steps: int) -> None:
+    def __init__(self, prepared: Prepared, task: Task, settings: Settings, world: World, epoch_steps: int) -> None:
         self.task, self.settings, self.world = task, settings, world
         self.model = model = prepared.network.to(world.device).train()
         for name in prepared.frozen:
@@ -38,7 +38,7 @@ class Stepper:
         self.learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.averaged = [parameter for parameter in self.ema.parameters() if parameter.requires_grad]
         self.optimizer = optimizer_for(model, prepared.new, settings)
-        self.schedule = schedule_for(self.optimizer, settings, total_steps)
+        self.schedule = schedule_for(self.optimizer, settings, epoch_steps)
         if settings.precision == "float16" and world.device.type == "mps":
             raise ValueError(
                 "float16 training needs loss scaling in the optimiser, which MPS lacks: use bfloat16 or float32"
@@ -62,7 +62,9 @@ class Stepper:
                 self.scaler.scale(loss * world.size).backward()  # DDP averages over processes
             total += loss.detach()
         self.scaler.unscale_(self.optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(self.learning, settings.clip_norm)
+        norm = torch.nn.utils.get_total_norm([each.grad for each in self.learning if each.grad is not None])
+        if settings.clip_norm:
+            torch.nn.utils.clip_grads_with_norm_(self.learning, settings.clip_norm, norm)
         self.unread.append((number, world.sum(torch.stack([total, norm, torch.full_like(total, stop)]))))
         self.scaler.step(self.optimizer)
         self.scaler.update()
