@@ -50,7 +50,9 @@ CASES = {
 }
 
 
-def line_up(case: Case, folder: Path, device: str, compiled: bool) -> tuple[dict[str, entrants.Run], dict]:
+def line_up(
+    case: Case, folder: Path, device: str, compiled: bool, runtimes: bool
+) -> tuple[dict[str, entrants.Run], dict]:
     """The entrants of one case, once their logits agree with timm's in float32."""
     theirs, ours = entrants.twins(case.preset, case.size, folder, device)
     images = torch.randn(case.batch, 3, case.size, case.size, device=device)
@@ -77,7 +79,7 @@ def line_up(case: Case, folder: Path, device: str, compiled: bool) -> tuple[dict
             torch.compiler.reset()
             cast["timm compiled"] = torch.compile(cast["timm eager"], dynamic=False, options={"freezing": True})
         runs = {name: entrants.eager(model, images, case.dtype) for name, model in cast.items()}
-    if device == "cpu" and not case.training:
+    if runtimes and device == "cpu" and not case.training:
         file = folder / f"{case.preset}-{case.batch}-{case.size}.onnx"
         runs |= entrants.cpu_runtimes(theirs, images, case.dtype, file)
 
@@ -122,7 +124,8 @@ def table(results: dict[str, dict]) -> str:
     ]
     for case, result in results.items():
         medians = {name: np.median(times) for name, times in result["seconds"].items()}
-        peer, deit = min(t for name, t in medians.items() if name.startswith("timm")), medians.get("DeiT-S eager")
+        peer = min((t for name, t in medians.items() if name.startswith("timm")), default=np.nan)
+        deit = medians.get("DeiT-S eager")
         peak = max(result["peak_gflops"].values())
         for name, times in result["seconds"].items():
             low, median, high = np.percentile(times, [25, 50, 75])
@@ -154,10 +157,14 @@ def main(
     rounds: int = 9,
     threads: int = 2,
     compiled: bool = True,
+    runtimes: bool = True,
     device: str = "cuda" if torch.cuda.is_available() else "cpu",
     out: Path = Path("runs/benchmark"),
 ) -> None:
-    """Runs the race. `compiled` includes timm under torch.compile, which takes minutes to build."""
+    """Runs the race. `compiled` includes timm under torch.compile, which takes minutes to build.
+
+    `runtimes` includes timm under OpenVINO and ONNX Runtime.
+    """
     torch.set_num_threads(threads)
     random.seed(0)
     kind = torch.device(device).type
@@ -175,7 +182,7 @@ def main(
                 print(f"{name}: skipped, this processor has no bfloat16")
                 continue
             torch.manual_seed(0)
-            runs, facts = line_up(case, Path(folder), device, compiled)
+            runs, facts = line_up(case, Path(folder), device, compiled, runtimes)
             side = 2048 if device == "cpu" else 8192
             products = entrants.matrix_products(torch.float32 if case.dtype == torch.int8 else case.dtype, device, side)
             seconds = race(runs | products, rounds, device)
