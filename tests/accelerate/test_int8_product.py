@@ -78,6 +78,18 @@ def test_the_layer_is_close_to_float64(instruction_set, inputs):
     assert all((got - plain).norm() < 1e-4 * plain.norm() for got in ours[:1])
 
 
+def test_one_product_may_hand_16_bits_to_the_next(instruction_set):
+    x, first, second = torch.randn(33, 48), torch.randn(64, 48), torch.randn(64, 64)
+    layers = [
+        FoldedLinear(first, torch.zeros(64), torch.int8, narrow=True),
+        FoldedLinear(second, torch.zeros(64), torch.int8),
+    ]
+    expected = x @ first.T @ second.T
+    for fc1, fc2 in zip(*map(every_product, layers), strict=True):
+        got = fc2(fc1(x))
+        assert got.dtype == torch.float32 and (got - expected).norm() < 0.02 * expected.norm()
+
+
 def test_a_few_huge_channels_do_not_drown_the_rest(instruction_set):
     x, weight = torch.randn(40, 384), torch.randn(64, 384)
     x[:, [5, 200]] += 100

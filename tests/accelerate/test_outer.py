@@ -17,6 +17,7 @@ on_x86 = pytest.mark.skipif(library.instruction_set in (None, "baseline"), reaso
 
 @pytest.mark.kernel
 @given(st.integers(0, 3), st.integers(1, 50), st.integers(1, 3), st.integers(1, 70), st.booleans(), DTYPES)
+@example(2, 197, 2, 64, False, (torch.bfloat16, 0.02))
 def test_attention(instruction_set, batch, tokens, heads, dim, first_only, dtypes):
     torch.manual_seed(0)
     q, k, v = split_heads(torch.randn(batch, tokens, 3 * heads * dim).to(dtypes[0]), heads)
@@ -39,7 +40,8 @@ def test_attention_gradients(instruction_set, batch, queries, tokens, dim):
 def test_nan_stays_in_its_head(instruction_set):
     q, k, v, grad = torch.randn(4, 3, 2, 21, 10)
     q[1, 0, 9, 3] = k[0, 1, 20, 9] = float("nan")
-    for result in (attention.forward(q, k, v), *attention.backward(q, k, v, grad)):
+    in_bfloat16 = attention.forward(q.bfloat16(), k.bfloat16(), v.bfloat16())
+    for result in (attention.forward(q, k, v), in_bfloat16, *attention.backward(q, k, v, grad)):
         assert result.isnan().flatten(2).any(2).tolist() == [[False, True], [True, False], [False, False]]
 
 
@@ -67,6 +69,16 @@ def test_normalize(instruction_set, count, width, dtypes):
     torch.manual_seed(0)
     x = torch.randn(count, width) + 3
     close(rows.normalize(x, width, 1e-5, dtypes[0]).double(), F.layer_norm(x.double(), (width,)), dtypes[1])
+
+
+@pytest.mark.kernel
+@given(st.integers(0, 3), st.integers(0, 5), st.integers(1, 120), st.integers(3, 140))
+def test_add_fusion(instruction_set, batch, prefix, count, width):
+    torch.manual_seed(0)
+    sentences, fused = torch.randn(batch, prefix + count, width), torch.randn(batch, width, count).mT
+    norm = perturb(torch.nn.LayerNorm(width)).requires_grad_(False)
+    got = rows.add_fusion(sentences, fused, norm)
+    close(got.double(), sentences + F.pad(norm.double()(fused.double()), (0, 0, prefix, 0)), 5e-5)
 
 
 @pytest.mark.kernel

@@ -27,7 +27,7 @@ def threads(monkeypatch):
 
 @pytest.fixture
 def every_kernel():
-    words, (q, k, v), x = torch.randn(260, 16, 4), torch.randn(3, 2, 3, 20, 8), torch.randn(30, 16)
+    words, (q, k, v), x = torch.randn(520, 16, 4), torch.randn(3, 3, 3, 170, 8), torch.randn(900, 16)
     call = inner.plan(perturb(tnt.InnerBlock(4, 2)).requires_grad_(False), words)
     packed, bias = panels.pack(torch.randn(256, 16)), torch.randn(256)
     return lambda: [

@@ -69,7 +69,7 @@ def test_the_kernels_are_used(monkeypatch):
     called, call = set(), library.call
     monkeypatch.setattr(library, "call", lambda name, *arguments: called.add(name) or call(name, *arguments))
     tnt.optimize(tiny(outer_dim=64))(torch.randn(1, 3, 16, 16))
-    assert called - {"product", "panel_width"} == {"inner_forward", "normalize", "attention"}
+    assert called - {"product", "panel_width"} == {"inner_forward", "normalize", "add_fusion", "attention"}
     assert ("product" in called) == (library.instruction_set != "baseline")
 
 

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from tnt.accelerate.attention import attend, join_heads, split_heads
 from tnt.accelerate.product import FoldedLinear, Product
@@ -79,6 +80,13 @@ class Backend:
     def product(self, layer: FoldedLinear) -> Product:
         """The layer made ready for inference."""
         return Product(layer)
+
+    def add_fusion(self, sentences: Tensor, fused: Tensor, norm: nn.Module) -> Tensor:
+        """`sentences` with `norm(fused)` added to its last tokens, for inference. Both are (batch, tokens, d)."""
+        out, prefix = torch.empty_like(sentences), sentences.shape[1] - fused.shape[1]
+        out[:, :prefix] = sentences[:, :prefix]
+        torch.add(sentences[:, prefix:], norm(fused), out=out[:, prefix:])
+        return out
 
     def attention(self, qkv: Tensor, heads: int, queries: int | None) -> Tensor:
         """What the first `queries` tokens gather, for inference: (batch, tokens, 3 d) -> (batch, queries, d)."""

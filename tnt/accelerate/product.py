@@ -24,7 +24,7 @@ class FoldedLinear(NamedTuple):
     dtype: torch.dtype = torch.float32  # of the multiplication
     norm: Norm | None = None
     gelu: bool = False
-    narrow: bool = False  # the result may stay in `dtype`, since attention or another product reads it
+    narrow: bool = False  # the result may be in 16 bits, since attention or another product reads it
     scales: int8.Scales | None = None
 
     def rounded(self) -> "FoldedLinear":

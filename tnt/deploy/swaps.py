@@ -86,16 +86,14 @@ class FusedLayer(nn.Module):
     def __init__(self, plain: TNTBlock, outer: "FusedOuterBlock") -> None:
         super().__init__()
         self.inner, self.fusion, self.outer = plain.inner, plain.fusion, outer
+        self.norm = None if plain.fusion is None else _take(plain.fusion, "out_norm")
 
     def forward(self, words: Tensor, sentences: Tensor) -> tuple[Tensor, Tensor]:
-        if self.inner is None or self.fusion is None:
+        if self.inner is None or self.fusion is None or self.norm is None:
             return words, self.outer(sentences)
-        words, joined = self.inner(words), torch.empty_like(sentences)
+        words = self.inner(words)
         fused = self.fusion(words).flatten(1, 2)
-        prefix = sentences.shape[1] - fused.shape[1]
-        joined[:, :prefix] = sentences[:, :prefix]
-        torch.add(sentences[:, prefix:], fused, out=joined[:, prefix:])
-        return words, self.outer(joined)
+        return words, self.outer(backends.choose(fused).add_fusion(sentences, fused, self.norm))
 
 
 class FusedOuterBlock(nn.Module):

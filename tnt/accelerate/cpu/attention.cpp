@@ -142,24 +142,74 @@ struct HeadWithGradients : Head<float> {
   }
 };
 
-template <class T>
+// Multiplies bfloat16 as it is, two to a word, at twice the speed. It needs an even dim, and AVX-512 with bfloat16.
+struct HeadInPairs : Head<BFloat16> {
+  using Head::Head;
+  typedef uint32_t Word __attribute__((may_alias));
+
+  const int words = p.dim / 2;  // in a query or a key
+
+  void read_words(const Heads& t, int token, int rows, float* to) const {
+    for (int i = 0; i < rows; i++) std::memcpy(to + i * stride, at(t, token + i), 4 * words);
+  }
+  // A row per two keys. A lone last key is paired with zeros.
+  void read_values() {
+    for (int j = 0; j < p.tokens; j += 2) {
+      const BFloat16 *even = at(p.v, j), *odd = j + 1 < p.tokens ? even + p.v.token_step : nullptr;
+      Word* row = (Word*)(v + j / 2 * stride);
+      for (int i = 0, end = p.dim; i < end; i++) row[i] = even[i] | (odd ? uint32_t(odd[i]) << 16 : 0);
+    }
+  }
+  // The same for the weights, in place. They are from 0 to 1, or NaN, which the sum of the weights keeps.
+  void pair_weights() {
+    float* rows = scores;
+    const auto rounded = [&](int j) { return j < p.tokens ? (Bits)load(rows + j * QUERIES) + 0x8000 : Bits{}; };
+    for (int j = 0; j < p.tokens; j += 2)
+      store(rows + j / 2 * QUERIES, (Vec)(rounded(j) >> 16 | (rounded(j + 1) & 0xffff0000)));
+  }
+
+  void forward(int64_t next_pair, int block, const Heads& out) {
+    if (std::exchange(pair, next_pair) != next_pair) {
+      read_words(p.k, 0, p.tokens, v);
+      for (int j = 0; j < keys; j += 16) transpose(v + j * stride, stride, 16, words, k_flipped + j * width, 16);
+      read_values();
+    }
+    select(block);
+    read_words(p.q, first, count, q);
+    transpose(q, stride, QUERIES, words, by_channel, QUERIES);
+    for (int j = 0; j < keys; j += 16) {
+      const float* sixteen = k_flipped + j * width;
+      const Product part{scores + j * QUERIES, QUERIES, 16, QUERIES, sixteen, 16, by_channel, QUERIES, words};
+      multiply_tiles<1, 16, 1, true>(part, 0, 16, 0);
+    }
+    const Vec share = softmax_numerators(scores, p.tokens, QUERIES, scale);
+    pair_weights();
+    const Product mixing{by_channel, QUERIES, width, QUERIES, v, stride, scores, QUERIES, (p.tokens + 1) / 2};
+    multiply_tiles<1, 16, 1, true>(mixing, 0, width, 0);
+    rescale(by_channel, width, share);
+    write_queries(out, q);
+  }
+};
+
+template <class Worker>
 void attend(const Problem& p, const Heads& out) {
   const int blocks = padded(p.queries) / QUERIES;
-  parallel_for(int64_t(p.batch) * p.heads * blocks, p.threads, [&](int64_t task, int64_t end) {
-    for (Head<T> head(p); task < end; task++) head.forward(task / blocks, task % blocks, out);
+  balanced_for(int64_t(p.batch) * p.heads * blocks, std::max(blocks, 16), p.threads, [&](int64_t task, int64_t end) {
+    for (Worker head(p); task < end; task++) head.forward(task / blocks, task % blocks, out);
   });
 }
 
 }  // namespace
 
-extern "C" void attention(const Problem* p, const Heads* out, int is_bfloat16) {
-  if (is_bfloat16) attend<BFloat16>(*p, *out);
-  else attend<float>(*p, *out);
+extern "C" void attention(const Problem* p, const Heads* out, int is_bfloat16, int in_pairs) {
+  if (LANES == 16 && in_pairs) attend<HeadInPairs>(*p, *out);
+  else if (is_bfloat16) attend<Head<BFloat16>>(*p, *out);
+  else attend<Head<float>>(*p, *out);
 }
 
 // In float32. `grads` are those of q, k and v.
 extern "C" void attention_backward(const Problem* p, const Heads* grad, const Heads* grads) {
-  parallel_for(int64_t(p->batch) * p->heads, p->threads, [=](int64_t pair, int64_t end) {
+  balanced_for(int64_t(p->batch) * p->heads, p->tokens < 64 ? 16 : 1, p->threads, [=](int64_t pair, int64_t end) {
     for (HeadWithGradients head(*p); pair < end; pair++) head.backward(pair, *grad, grads);
   });
 }

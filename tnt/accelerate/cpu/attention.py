@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tnt.accelerate import private
 from tnt.accelerate.attention import attend_unfused
-from tnt.accelerate.cpu import library
+from tnt.accelerate.cpu import library, panels
 
 # In one head's keys, for each build. More leave the cache, and torch's attention, which tiles them, may win.
 _MOST_VALUES: dict[str | None, int] = {"avx2": 40_000, "avx512": 128_000}
@@ -28,7 +28,9 @@ class _Problem(ctypes.Structure):
 def forward(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     assert q.is_cpu and library.takes(q.dtype) and _fit(q, k, v)
     out = _empty_like(q)
-    library.call("attention", ctypes.byref(_problem(q, k, v)), ctypes.byref(_heads(out)), q.dtype == torch.bfloat16)
+    is_bfloat16 = q.dtype == torch.bfloat16
+    in_pairs = is_bfloat16 and q.shape[-1] % 2 == 0 and panels.takes_bfloat16()
+    library.call("attention", ctypes.byref(_problem(q, k, v)), ctypes.byref(_heads(out)), is_bfloat16, in_pairs)
     return out
 
 

@@ -1,10 +1,10 @@
 """The CPU's implementation of the interface."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from tnt.accelerate.attention import join_heads, split_heads
 from tnt.accelerate.backend import Backend, Inner, InnerWeights
-from tnt.accelerate.cpu import attention, inner_block, library, linear, products
+from tnt.accelerate.cpu import attention, inner_block, library, linear, products, rows
 from tnt.accelerate.product import FoldedLinear, Product
 
 
@@ -33,6 +33,11 @@ class CPU(Backend):
 
     def product(self, layer: FoldedLinear) -> Product:
         return products.fastest(layer)
+
+    def add_fusion(self, sentences: Tensor, fused: Tensor, norm: nn.Module) -> Tensor:
+        if type(norm) is nn.LayerNorm and library.takes(fused.dtype):
+            return rows.add_fusion(sentences, fused, norm)
+        return super().add_fusion(sentences, fused, norm)
 
     def attention(self, qkv: Tensor, heads: int, queries: int | None) -> Tensor:
         if library.takes(qkv.dtype):

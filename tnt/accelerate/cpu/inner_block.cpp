@@ -254,7 +254,7 @@ struct Sums {
 }  // namespace
 
 extern "C" void inner_forward(const Problem* p, float* out) {
-  parallel_for(p->sentences, p->threads, [=](int64_t first, int64_t end) {
+  balanced_for(p->sentences, 64, p->threads, [=](int64_t first, int64_t end) {
     Block block{*p};
     for (int64_t s = first; s < end; s++) block.forward(s, out);
   });
@@ -266,7 +266,7 @@ extern "C" void inner_backward(const Problem* p, const float* dout, float* dword
   int chunks = 1;
   while (chunks < 64 && chunks * 128 <= p->sentences) chunks *= 2;
   std::vector<std::optional<Sums>> sums(chunks);
-  parallel_for(chunks, p->threads, [&](int64_t first, int64_t end) {
+  balanced_for(chunks, 1, p->threads, [&](int64_t first, int64_t end) {
     Block block{*p};
     for (int64_t chunk = first; chunk < end; chunk++) {
       const Layers own = sums[chunk].emplace(p->c, p->hidden).layers;

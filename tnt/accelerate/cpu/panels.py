@@ -72,14 +72,14 @@ def product(
     residual: Tensor | None = None,
     integers: Integers | None = None,
 ) -> Tensor:
-    """gelu(x @ weight.T + bias) + residual, in float32. With `narrow`, bfloat16 stays bfloat16."""
+    """gelu(x @ weight.T + bias) + residual, in float32. With `narrow`, in bfloat16 unless x is float32."""
     panels, words, panel = packed.shape
     kind, depth = _FORMATS[x.dtype], x.shape[-1] * x.element_size() // 4
-    narrow = narrow and kind == Format.BFLOAT16
-    out = x.new_empty(*x.shape[:-1], panels * panel, dtype=x.dtype if narrow else torch.float32)
+    narrow = narrow and kind != Format.FLOAT32
+    out = x.new_empty(*x.shape[:-1], panels * panel, dtype=torch.bfloat16 if narrow else torch.float32)
     assert x.is_cpu and panel == width() and depth == words * (2 if kind == Format.INT16 else 1)
     assert bias.dtype == torch.float32 and bias.shape == out.shape[-1:] and bias.is_contiguous()
-    assert (kind != Format.BFLOAT16 or takes_bfloat16()) and x.is_floating_point() == (integers is None)
+    assert (takes_bfloat16() or not (narrow or kind == Format.BFLOAT16)) and x.is_floating_point() == (integers is None)
     if residual is not None:
         assert residual.shape == out.shape and residual.dtype == torch.float32
         residual = residual.contiguous()

@@ -39,7 +39,7 @@ template <Format FORMAT>
 void multiply_packed(const float* x, const float* weight, const Result& result, int64_t rows, int depth, int threads) {
   const Blocks blocks(rows, depth);
   const int64_t panels = result.width / PANEL, size = (FORMAT == INT16 ? depth / 2 : depth) * PANEL;
-  parallel_for(blocks.count * panels, threads, [&](int64_t task, int64_t last) {
+  balanced_for(blocks.count * panels, 1, threads, [&](int64_t task, int64_t last) {
     Buffer widened(FORMAT == INT16 ? 2 * size : 0);
     for (; task < last; task++) {
       const int64_t p = task % panels, first = blocks.start(task / panels), end = blocks.start(task / panels + 1);

@@ -52,13 +52,14 @@ class IntegerProduct(PanelProduct):
         self.format = _integer_format(library.instruction_set) if to is None else to
         self.largest = int8.LARGEST_BYTE if self.format == Format.BYTES else int8.largest_input(layer.weight.shape[1])
         self.offsets = -128 * layer.weight.sum(1, dtype=torch.int32)
+        self.narrow = layer.narrow and self.format == Format.BYTES and panels.takes_bfloat16()
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         layer = self.layer
         assert layer.scales is not None
         x, steps = rows.quantize(x, layer.norm, layer.scales.balance, self.format, self.largest)
         integers = panels.Integers(steps, layer.scales.steps, self.offsets)
-        return panels.product(x, layer.weight, layer.bias, layer.gelu, residual=residual, integers=integers)
+        return panels.product(x, layer.weight, layer.bias, layer.gelu, self.narrow, residual, integers)
 
 
 class OneDNNProduct(CPUProduct):

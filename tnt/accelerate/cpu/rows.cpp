@@ -6,6 +6,8 @@
 
 namespace {
 
+constexpr int GRAIN = 64;  // rows
+
 template <class Term>
 inline float mean_of(const float* row, int width, Term term) {
   Vec sums[4] = {};  // four chains, which overlap
@@ -25,6 +27,11 @@ inline void normalize_row(const float* __restrict row, T* __restrict out, int wi
   const float mean = mean_of(row, width, [](auto v) { return v; });
   const float scale = 1.f / std::sqrt(mean_of(row, width, [=](auto v) { return (v - mean) * (v - mean); }) + eps);
   for (int j = 0; j < width; j++) convert((row[j] - mean) * scale, out[j]);
+}
+
+inline const float* widen(const BFloat16* __restrict row, float* __restrict out, int width) {
+  for (int j = 0; j < width; j++) convert(row[j], out[j]);
+  return out;
 }
 
 // Lanes that are GAP apart become their sum and their difference, and so for each wider gap.
@@ -97,22 +104,49 @@ struct Rounding {
 }  // namespace
 
 extern "C" void normalize(const float* x, void* out, int is_bfloat16, int64_t rows, int width, float eps, int threads) {
-  parallel_for(rows, threads, [=](int64_t first, int64_t end) {
+  balanced_for(rows, GRAIN, threads, [=](int64_t first, int64_t end) {
     for (int64_t i = first * width; i < end * width; i += width)
       if (is_bfloat16) normalize_row(x + i, (BFloat16*)out + i, width, eps);
       else normalize_row(x + i, (float*)out + i, width, eps);
   });
 }
 
+// Mirrors _Fusion in rows.py.
+struct Fusion {
+  int64_t batch, tokens, prefix;
+  int width;
+  float eps;
+  const float *sentences, *fused, *weight, *bias;
+};
+
+// out = sentences + LayerNorm(fused). The first `prefix` tokens of each image have no row in `fused`, and get nothing.
+extern "C" void add_fusion(const Fusion* fusion, float* out, int threads) {
+  const Fusion f = *fusion;
+  balanced_for(f.batch * f.tokens, GRAIN, threads, [=](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i++) {
+      const float* from = f.sentences + i * f.width;
+      float* __restrict to = out + i * f.width;
+      if (i % f.tokens < f.prefix) {
+        std::copy_n(from, f.width, to);
+        continue;
+      }
+      normalize_row(f.fused + (i - (i / f.tokens + 1) * f.prefix) * f.width, to, f.width, f.eps);
+      for (int j = 0; j < f.width; j++) to[j] = from[j] + (to[j] * f.weight[j] + f.bias[j]);
+    }
+  });
+}
+
 // Each row becomes integers of at most `largest` in size, plus 128 for BYTES, and `steps` gets what 1 is worth in it.
-extern "C" void quantize(const float* x, const Rounding* how, char* out, float* steps, int64_t rows, int threads) {
+extern "C" void quantize(const void* x, int is_bfloat16, const Rounding* how, char* out, float* steps, int64_t rows,
+                         int threads) {
   const Rounding r = *how;
   const auto rotation = r.run == 128 ? rotate<128> : r.run == 64 ? rotate<64> : r.run == 32 ? rotate<32> : rotate<16>;
   const int64_t row_bytes = r.padded_width * (r.format == INT16 ? 2 : 1);
-  parallel_for(rows, threads, [=](int64_t first, int64_t end) {
-    Buffer whole(r.padded_width), rotated(r.padded_width);
+  balanced_for(rows, GRAIN, threads, [=](int64_t first, int64_t end) {
+    Buffer widened(r.width), whole(r.padded_width), rotated(r.padded_width);
     for (int64_t i = first; i < end; i++) {
-      const float* row = x + i * r.width;
+      const float* row = is_bfloat16 ? widen((const BFloat16*)x + i * r.width, widened, r.width)
+                                     : (const float*)x + i * r.width;
       if (r.norm_width) {
         for (int j = 0; j < r.width; j += r.norm_width) normalize_row(row + j, whole + j, r.norm_width, r.eps);
         row = whole;

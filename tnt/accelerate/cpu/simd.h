@@ -41,6 +41,12 @@ inline void fused_add(Vec& sum, Vec a, Vec b) {
   sum += a * b;
 #endif
 }
+// Each lane of a and b holds two bfloat16. It needs AVX-512 with bfloat16, which the caller checks.
+inline void fused_add_pairs(Vec& sum, Vec a, Vec b) {
+#ifdef __AVX512F__
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#endif
+}
 constexpr int padded(int count, int unit = 16) { return (count + unit - 1) / unit * unit; }
 
 constexpr float ROUNDER = 12582912.f;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits

@@ -19,7 +19,8 @@ struct Product {
 };
 
 // Rows `first` to `end` at lane l, in tiles of TALL rows and WIDE vectors, whose sums stay in registers.
-template <int A_ROW, int TALL, int WIDE = 1>
+// With PAIRS, each word of a and b is two bfloat16.
+template <int A_ROW, int TALL, int WIDE = 1, bool PAIRS = false>
 inline void multiply_tiles(const Product& p, int first, int end, int l) {
   const int64_t a_step = p.a_step, b_stride = p.b_stride, out_stride = p.out_stride;
   const int depth = p.depth;
@@ -31,7 +32,9 @@ inline void multiply_tiles(const Product& p, int first, int end, int l) {
     for (int i = 0; i < TALL * WIDE; i++) sums[i] = p.bias ? splat(p.bias[first + i / WIDE]) : Vec{};
     for (int k = 0; k < depth; k++, a += a_step, b += b_stride) {
 #pragma GCC unroll 24
-      for (int i = 0; i < TALL * WIDE; i++) fused_add(sums[i], splat(a[i / WIDE * A_ROW]), load(b + i % WIDE * LANES));
+      for (int i = 0; i < TALL * WIDE; i++)
+        if constexpr (PAIRS) fused_add_pairs(sums[i], splat_word(a + i / WIDE * A_ROW), load(b + i % WIDE * LANES));
+        else fused_add(sums[i], splat(a[i / WIDE * A_ROW]), load(b + i % WIDE * LANES));
     }
     if (p.add) {
 #pragma GCC unroll 24

@@ -97,7 +97,7 @@ std::atomic<bool> pool_is_forced{false};
 
 }  // namespace
 
-void parallel_for(int64_t count, int threads, const std::function<void(int64_t, int64_t)>& body) {
+void parallel_for(int64_t count, int threads, const Body& body) {
   if (count <= 0) return;
   const int parts = std::min<int64_t>(count, threads);
   if (parts <= 1) return body(0, count);
@@ -111,6 +111,26 @@ void parallel_for(int64_t count, int threads, const std::function<void(int64_t, 
 #endif
   if (!pool) pool = std::make_unique<Pool>();
   pool->run(parts, run);
+}
+
+void balanced_for(int64_t count, int64_t grain, int threads, const Body& body) {
+  const int parts = std::min<int64_t>(count, threads);
+  if (parts <= 1 || count < 2 * grain * parts) return parallel_for(count, threads, body);
+  struct alignas(64) Run {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+  std::vector<Run> runs(parts);
+  for (int i = 0; i < parts; i++) runs[i].next = count * i / parts, runs[i].end = count * (i + 1) / parts;
+  parallel_for(parts, threads, [&](int64_t own, int64_t) {
+    for (int i = 0; i < parts; i++) {
+      Run& run = runs[(own + i) % parts];
+      for (int64_t first = run.next; first < run.end; first = run.next) {
+        const int64_t left = run.end - first, end = first + (left < 2 * grain ? left : left / 2);
+        if (run.next.compare_exchange_strong(first, end)) body(first, end);
+      }
+    }
+  });
 }
 
 // Makes a build with OpenMP take the route of one without.

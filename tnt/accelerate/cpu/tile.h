@@ -24,9 +24,7 @@ inline void multiply_add(Vec& sum, Vec x, Vec weights) {
   if constexpr (FORMAT == FLOAT32) {
     fused_add(sum, x, weights);
   } else if constexpr (FORMAT == BFLOAT16) {
-#ifdef __AVX512F__
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
-#endif
+    fused_add_pairs(sum, x, weights);
   } else if constexpr (FORMAT == INT16) {  // vpmaddubsw would take bytes, but it saturates
 #ifdef __AVX2__
     Vec pairs;
@@ -45,12 +43,13 @@ inline void multiply_add(Vec& sum, Vec x, Vec weights) {
   }
 }
 
-inline void store_bfloat16(uint16_t* to, Vec value) {  // to the nearest, ties to even
-  typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
-  Bits bits = (Bits)value;
-  bits = value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000;
-  Halves halves = __builtin_convertvector(bits >> 16, Halves);
+// To the nearest, ties to even. It needs AVX-512 with bfloat16, which the caller checks.
+inline void store_bfloat16(BFloat16* to, Vec value) {
+#ifdef __AVX512F__
+  BFloat16 halves __attribute__((vector_size(2 * LANES)));
+  asm("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(value));
   std::memcpy(to, &halves, sizeof halves);
+#endif
 }
 
 // Where a product's sums go, and what is done to them on the way. Mirrors _Result in panels.py.
@@ -138,7 +137,7 @@ inline void multiply_tile(const Operands t, const Result& result, int64_t row, i
   for (int i = 0; i < ROWS * WIDE; i++) {
     const int64_t at = corner + i / WIDE * width + i % WIDE * LANES;
     const Vec value = to.residual ? sums[i] + load(to.residual + at) : sums[i];
-    if (FORMAT == BFLOAT16 && to.narrow) store_bfloat16((uint16_t*)to.out + at, value);
+    if (LANES == 16 && FORMAT != FLOAT32 && to.narrow) store_bfloat16((BFloat16*)to.out + at, value);
     else store((float*)to.out + at, value);
   }
 }
