@@ -12,6 +12,7 @@ import random
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -21,15 +22,15 @@ from sklearn.model_selection import KFold
 from torch import Tensor, nn
 
 import tnt
-from tnt.accelerate.cpu.products import IntegerProduct
-from tnt.accelerate.int8 import LARGEST_BYTE
+from tnt.accelerate.cpu import products
+from tnt.accelerate.cpu.panels import Format
 from tnt.deploy.quantized_onnx import quantize
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-PRECISIONS = ("float32", "int8", "int8 as with VNNI", "ONNX int8")
+PRECISIONS = ("int8", "int8-no-vnni", "onnx-int8")
 BATCH = 10
 
 
@@ -40,12 +41,11 @@ def sample(folder: Path, count: int) -> list[Path]:
 
 
 def runner(model: tnt.TNT, precision: str, folder: Path) -> Callable[[Tensor], Tensor]:
-    if precision != "ONNX int8":
-        fast = tnt.optimize(model, torch.float32 if precision == "float32" else torch.int8)
-        for part in fast.modules():
-            if "VNNI" in precision and isinstance(part, IntegerProduct):
-                part.largest = LARGEST_BYTE  # the same integers, so the same sums, on any x86 processor
-        return fast
+    if precision == "int8-no-vnni":
+        with mock.patch.object(products, "_integer_format", return_value=Format.INT16):
+            return tnt.optimize(model, torch.int8)
+    if precision != "onnx-int8":
+        return tnt.optimize(model, {"float32": torch.float32, "int8": torch.int8}[precision])
     if not (folder / "model.onnx").exists():
         tnt.export(model, folder / "model.onnx")
     options = onnxruntime.SessionOptions()
@@ -91,6 +91,7 @@ def main(
     count: int = 2000,
     unlabelled_count: int = 100,
     img_size: int = 224,
+    precisions: tuple[str, ...] = PRECISIONS,
     out: Path = Path("runs/int8"),
 ) -> None:
     """`classes` has a folder per class. If the ViT has a head of its own, that is compared on `unlabelled` too.
@@ -106,8 +107,8 @@ def main(
 
     photos = {classes: sample(classes, count)} | {each: sample(each, unlabelled_count) for each in unlabelled}
     every = [file for files in photos.values() for file in files]
-    found = {precision: features(model, precision, every, folder) for precision in PRECISIONS}
-    for precision in PRECISIONS[1:]:
+    found = {precision: features(model, precision, every, folder) for precision in ("float32", *precisions)}
+    for precision in precisions:
         errors = (found[precision] - found["float32"]).norm(dim=1) / found["float32"].norm(dim=1)
         print(f"{precision}: features differ from float32's by {errors.mean():.1%} (at most {errors.max():.1%})")
 
