@@ -36,6 +36,8 @@ BATCH = 10
 
 def sample(folder: Path, count: int) -> list[Path]:
     files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    if not files:
+        raise SystemExit(f"{folder} has no photos")
     random.Random(0).shuffle(files)
     return files[:count]
 
