@@ -107,6 +107,11 @@ def test_what_is_unknown_is_named(arguments, error):
         nano(**arguments)
 
 
+def test_a_model_without_pooling_is_not_saved_as_one_with(tmp_path):
+    with pytest.raises(ValueError, match="replaced"):
+        tnt.save(nano(depth=1, global_pool=""), tmp_path)
+
+
 def test_set_input_size_keeps_the_outputs_at_that_size():
     model, images = perturb(nano(depth=1), 0.05).eval(), torch.randn(1, 3, 48, 24)
     before = model(images)

@@ -17,8 +17,19 @@ from safetensors.torch import load_file, save
 from skimage import data
 
 import tnt
+import tnt.integrations.timm
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
+
+
+def set_offline(monkeypatch, offline):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+    forget_sessions()
+
+
+def forget_sessions():
+    if huggingface_hub.__version__.startswith("0."):  # it reads the flag when it opens one
+        huggingface_hub.utils.reset_sessions()
 
 
 @pytest.fixture
@@ -53,10 +64,11 @@ def hub(tmp_path, monkeypatch):
         local = partial(huggingface_hub.hf_hub_download, endpoint=f"http://127.0.0.1:{server.server_port}", token=False)
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", local)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        set_offline(monkeypatch, False)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
         yield files
         server.shutdown()
+        forget_sessions()
 
 
 def test_pretrained_brings_weights_names_and_preprocessing(hub):
@@ -78,11 +90,13 @@ def test_pretrained_brings_weights_names_and_preprocessing(hub):
     close(adapted.norm.weight, theirs.norm.weight, 0)
 
 
-def test_a_saved_folder_works_as_a_repository(hub, tmp_path):
+def test_a_saved_folder_works_as_a_repository(hub, tmp_path, monkeypatch):
     model = tiny()
     tnt.save(model, tmp_path / "saved")
     hub.update({("someone/model", file.name): file.read_bytes() for file in (tmp_path / "saved").iterdir()})
     same_weights(tnt.load("someone/model"), model)
+    monkeypatch.setattr(timm.models._hub, "hf_hub_download", huggingface_hub.hf_hub_download)
+    same_weights(timm.create_model("hf-hub:someone/model", pretrained=True), model)
 
 
 def test_a_revision_and_then_the_cache_alone(hub, tmp_path, monkeypatch):
@@ -91,7 +105,7 @@ def test_a_revision_and_then_the_cache_alone(hub, tmp_path, monkeypatch):
         tnt.save(model, tmp_path / "saved")
         hub.update({("me/model", f.name, *revision): f.read_bytes() for f in (tmp_path / "saved").iterdir()})
     for offline in (False, True):
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+        set_offline(monkeypatch, offline)
         same_weights(tnt.load("me/model"), models[()])
         same_weights(tnt.load("hf-hub:me/model@v1"), models["v1",])
         same_weights(tnt.load("me/model", revision=COMMITS["v1"]), models["v1",])
@@ -124,7 +138,7 @@ def test_every_layout_on_disk_on_the_hub_and_offline(pickled, sharded, hub, tmp_
     assert any((tmp_path / "vit").glob("*.index.json")) == sharded
     hub.update({("me/vit", file.name): file.read_bytes() for file in (tmp_path / "vit").iterdir()})
     for name, offline in [(tmp_path / "vit", False), ("me/vit", False), ("me/vit", True)]:
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+        set_offline(monkeypatch, offline)
         close(tnt.from_vit(name).forward_features(images), source(images).last_hidden_state)
 
 
@@ -133,7 +147,7 @@ def test_offline_a_file_that_was_never_asked_for_is_not_taken_to_be_absent(hub, 
     for file in (tmp_path / "vit").iterdir():
         hub["me/vit", file.name] = file.read_bytes()
         huggingface_hub.hf_hub_download("me/vit", file.name)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    set_offline(monkeypatch, True)
     with pytest.raises(OSError, match=r"me/vit.*preprocessor_config\.json"):
         tnt.from_vit("me/vit")
 
@@ -153,7 +167,7 @@ def test_no_weights_is_an_error_that_shows_the_way(hub, monkeypatch):
         tnt.tnt_ti(pretrained=True)
     with pytest.raises(OSError, match=r"could not download timm/tnt_s_legacy.*tnt\.load"):
         tnt.tnt_s(pretrained=True, design="legacy")
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    set_offline(monkeypatch, True)
     with pytest.raises(OSError, match=r"could not download timm/tnt_b.*tnt\.load"):
         tnt.tnt_b(pretrained=True)
 

@@ -133,6 +133,7 @@ def test_the_older_mmcls_layout(tmp_path):
         ("test_pipeline = [dict(type='EfficientNetCenterCrop')]", "EfficientNetCenterCrop", {"crop_fraction": 0.9}),
         ("model = dict(backbone=dict(act_cfg=dict(type='ReLU')))", "ReLU", None),
         ("model = dict(backbone=dict(), head=dict(type='ArcFaceClsHead'))", "ArcFaceClsHead", None),
+        ("test_pipeline = [dict(type='CenterCrop', crop_size=48)]", "pipeline CenterCrop", {"crop_fraction": 0.9}),
         ("model = 3", "malformed", None),
     ],
 )

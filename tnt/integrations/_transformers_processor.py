@@ -31,9 +31,10 @@ class TNTImageProcessor(BaseImageProcessor):
         fields = {theirs: getattr(config, ours) for theirs, ours in PREPROCESSING.items()}
         for name in ("image_mean", "image_std"):  # transformers' scripts expect one for each channel
             fields[name] = list(fields[name]) * (config.in_chans // len(fields[name]))
-        return cls(size=size, num_channels=config.in_chans, keep_size=config.is_dense, **fields)
+        fields |= {"size": size, "num_channels": config.in_chans, "keep_size": config.is_dense}
+        return cls(**fields)
 
-    def __call__(self, images: Any, *rest: Any, **options: Any) -> BatchFeature:
+    def __call__(self, images: Any, *rest: Any, **options: Any) -> BatchFeature:  # type: ignore[override]
         return self.preprocess(images, *rest, **options)
 
     def preprocess(self, images: Any, segmentation_maps: Any = None, return_tensors: Any = None) -> BatchFeature:  # type: ignore[override]

@@ -1,5 +1,8 @@
 """A TNT as a transformers model. Importing this registers it with the Auto classes of transformers 4 or 5."""
 
+import inspect
+from typing import Any
+
 import torch
 from transformers import (
     AutoConfig,
@@ -40,7 +43,11 @@ def from_tnt(model: TNT) -> TNTPreTrainedModel:
 
 
 AutoConfig.register(TNTTransformersConfig.model_type, TNTTransformersConfig)
-AutoImageProcessor.register(TNTTransformersConfig, slow_image_processor_class=TNTImageProcessor)
+if "image_processor_classes" in inspect.signature(AutoImageProcessor.register).parameters:
+    _backends: Any = dict.fromkeys(("pil", "torchvision"), TNTImageProcessor)  # it warns if either is missing
+    AutoImageProcessor.register(TNTTransformersConfig, image_processor_classes=_backends)
+else:
+    AutoImageProcessor.register(TNTTransformersConfig, slow_image_processor_class=TNTImageProcessor)
 AutoModel.register(TNTTransformersConfig, TNTModel)
 AutoModelForImageClassification.register(TNTTransformersConfig, TNTForImageClassification)
 AutoModelForSemanticSegmentation.register(TNTTransformersConfig, TNTForSemanticSegmentation)

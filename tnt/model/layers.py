@@ -12,7 +12,9 @@ from tnt.model.tracing import attend, join_heads, split_heads
 
 
 def learned_table(*shape: int) -> nn.Parameter:
-    return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
+    table = nn.Parameter(torch.empty(shape))
+    nn.init.trunc_normal_(table, std=0.02)  # returns nothing while transformers 4 builds a model
+    return table
 
 
 def pool(tokens: Tensor, config: TNTConfig, norm: Callable[[Tensor], Tensor]) -> Tensor:

@@ -82,17 +82,17 @@ def _read_statistics(settings: Document, found: Recorded, to_rgb: bool) -> None:
     """They are for pixels from 0 to 255, which mmcv decodes in the order blue, green, red."""
     mean, std = settings.get("mean") or [0], settings.get("std") or [1]
     found.fields |= {"mean": [value / 255 for value in mean], "std": [value / 255 for value in std]}
-    if len(mean) == 3 and not settings.get("to_rgb", to_rgb):
+    if len(settings.get("mean") or ()) != 1 and not settings.get("to_rgb", to_rgb):
         found.unmet["mean"] = "channels in BGR order (to_rgb=False)"
 
 
 def _read_framing(steps: list[Document], found: Recorded) -> None:
     crop = steps[-1]["crop_size"] if steps and _kind(steps[-1]) == "CenterCrop" else None
     resizes = steps[:-1] if crop else steps
-    if not resizes:  # the photos had the right size already
+    if not steps:  # the photos had the right size already
         found.fields["crop_fraction"] = 1.0
         return
-    resize = resizes[0]
+    resize = resizes[0] if resizes else {}
     scale = _pair(resize.get("scale") or resize.get("size") or 0)
     by_short_edge = (_kind(resize) == "ResizeEdge" and resize.get("edge", "short") == "short") or scale[1] == -1
     stretched = _kind(resize) == "Resize" and not resize.get("keep_ratio") and min(scale) > 0

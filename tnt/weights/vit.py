@@ -23,14 +23,7 @@ from tnt.weights.transformers_config import PREPROCESSOR
 from tnt.weights.wrappers import network_in
 
 
-def from_vit(
-    source: StrPath,
-    *,
-    ema: bool | None = None,
-    prefix: str | None = None,
-    revision: str | None = None,
-    **overrides: Any,
-) -> TNT:
+def from_vit(source: StrPath, *, ema: Any = None, prefix: Any = None, revision: Any = None, **overrides: Any) -> TNT:
     """A TNT in eval mode that computes what the ViT does, until its new inner blocks are trained.
 
     Args:
