@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torchvision.transforms.v2.functional import gaussian_blur
 
 from tnt._text import listing
 from tnt.analysis.attention import require_network
+from tnt.data.labels import cell
 from tnt.deploy.borrowing import evaluating, on_device_of
 from tnt.deploy.prediction import require_described, require_finite, require_head
 from tnt.model.checks import check_images
@@ -28,7 +30,7 @@ def attribute(model: TNT, images: Tensor, target: Target = None) -> Tensor:
     require_head(model, 1)
     check_images(images, model.config.in_chans)
     names, images = model.config.labels, on_device_of(model, images)
-    given = target.tolist() if hasattr(target, "tolist") else target
+    given = cell(target) if not isinstance(target, str) else target
     targets = given if isinstance(given, list | tuple) else [given] * len(images)
     if len(targets) != len(images):
         raise ValueError(f"{len(targets)} targets were given for {len(images)} images")
@@ -61,7 +63,35 @@ def _evidence(model: TNT, image: Tensor, index: int | None) -> Tensor:
     require_described(outputs, config)
     require_finite(outputs, image)
     score = task_of(config).evidence(outputs[0], int(outputs.argmax()) if index is None else index)
-    by_pixel, *by_layer = torch.autograd.grad(score, [pixels, *layers])
-    heat = _combined(config, pixels.detach(), by_pixel, [each.detach() for each in layers], by_layer)
-    heat = F.interpolate(heat, pixels.shape[2:], mode="nearest-exact")[:, 0, :height, :width]
-    return (heat / heat.amax()).nan_to_num()
+    upper = layers[len(layers) // 2 :]
+    by_pixel, *by_layer = torch.autograd.grad(score, [pixels, *upper])
+    with torch.no_grad():
+        grid = [side // config.patch_size for side in pixels.shape[2:]]
+        fine = _by_word(pixels.float(), by_pixel.float(), grid, config.words_per_side)
+        coarse = _by_sentence(
+            torch.stack(upper)[..., config.prefix :, :], torch.stack(by_layer)[..., config.prefix :, :]
+        )
+        heat = fine * F.interpolate(coarse.view(1, 1, *grid), fine.shape[2:], mode="bilinear")
+        heat = F.interpolate(heat, pixels.shape[2:], mode="nearest-exact")[:, 0, :height, :width]
+        return (heat / heat.amax()).nan_to_num()
+
+
+def _by_sentence(sentences: Tensor, gradients: Tensor) -> Tensor:
+    """What the score would lose, to first order, if a sentence were the image's mean one, summed over layers."""
+    sentences = sentences.float()
+    return _positive(((sentences - sentences.mean(dim=-2, keepdim=True)) * gradients).sum(dim=(0, 1, 3)))
+
+
+def _by_word(pixels: Tensor, gradients: Tensor, grid: list[int], words_per_side: int) -> Tensor:
+    """The same if a word's pixels were blurred into their surroundings, smoothed over its neighbours."""
+    blurred = F.interpolate(
+        F.interpolate(pixels, grid, mode="bilinear", antialias=True), pixels.shape[2:], mode="bilinear"
+    )
+    lost = ((pixels - blurred) * gradients).sum(dim=1, keepdim=True)
+    lost = F.adaptive_avg_pool2d(lost, (grid[0] * words_per_side, grid[1] * words_per_side))
+    return _positive(gaussian_blur(F.pad(lost, (2, 2, 2, 2)), [5, 5], [1.0, 1.0])[..., 2:-2, 2:-2])
+
+
+def _positive(evidence: Tensor) -> Tensor:
+    """Where one of the two views finds nothing at all, the other decides alone."""
+    return evidence.relu() if evidence.max() > 0 else torch.ones_like(evidence)

@@ -1,0 +1,97 @@
+"""The authors' recipe against timm's, Muon against torch's, and the trackers."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+import torch
+from helpers import close, same_weights, stopped_after, tiny
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from timm.data import auto_augment
+from timm.scheduler import CosineLRScheduler
+
+import tnt
+from tnt.data import rand_augment
+from tnt.data.augmentation import shifted
+from tnt.training.muon import MuonBesideAdamW
+from tnt.training.schedule import schedule_for
+from tnt.training.settings import resolve
+
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(20, 230, (24, 32, 3), dtype=np.uint8))
+THEIRS = auto_augment.rand_augment_transform("rand-m9-mstd0.5-inc1", {"img_mean": (128,) * 3})
+
+
+def test_the_imagenet_schedule_is_timms():
+    settings = resolve({"recipe": "imagenet"}, 1_281_167, 384, False, 8)
+    first, second = (torch.optim.SGD([torch.zeros(1)], lr=settings.lr) for _ in range(2))
+    ours = schedule_for(first, settings, epoch_steps=2)
+    theirs = CosineLRScheduler(second, 300, lr_min=1e-5, warmup_t=5, warmup_lr_init=1e-6)
+    assert (settings.epochs + settings.cooldown, settings.clip_norm, settings.lr) == (310, 0, 1e-3)
+    for step in range(620):
+        theirs.step(step // 2)
+        assert first.param_groups[0]["lr"] == pytest.approx(second.param_groups[0]["lr"])
+        first.step()
+        ours.step()
+
+
+@pytest.mark.parametrize("theirs", THEIRS.ops, ids=lambda each: each.name)
+@pytest.mark.parametrize(("level", "sign"), [(9.0, 1), (4.3, -1)])
+def test_each_operation_is_timms(theirs, level, sign, monkeypatch):
+    monkeypatch.setattr(auto_augment, "_randomly_negate", lambda value: sign * value)
+    drawing = {"resample": Image.Resampling.BICUBIC, "fillcolor": (128,) * 3}
+    expected = theirs.aug_fn(PHOTO, *(theirs.level_fn(level, {}) if theirs.level_fn else ()), **drawing)
+    got = rand_augment.OPERATIONS[theirs.name.removesuffix("Increasing")](PHOTO, sign * level / 10, drawing)
+    assert len(THEIRS.ops) == len(rand_augment.OPERATIONS)
+    np.testing.assert_allclose(np.int16(got), np.int16(expected), atol=1)
+
+
+def test_rand_augment_changes_photos_as_much_and_as_often_as_timms():
+    random.seed(0)
+    np.random.seed(0)
+    ours, theirs = (
+        np.array([np.abs(np.int16(augment(PHOTO)) - np.int16(PHOTO)).mean() for _ in range(1500)])
+        for augment in (lambda photo: rand_augment.rand_augment(photo, 9, (128,) * 3), THEIRS)
+    )
+    assert (ours.mean(), (ours == 0).mean()) == pytest.approx((theirs.mean(), (theirs == 0).mean()), rel=0.12)
+
+
+@pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
+def test_muon_moves_as_torchs(shape):
+    ours, theirs = torch.ones(shape), torch.ones(shape)
+    optimizers = (
+        MuonBesideAdamW([{"params": [ours], "muon": True}], lr=0.1, weight_decay=0.1),
+        torch.optim.Muon([theirs], lr=0.1, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+    )
+    for gradient in torch.randn(3, *shape):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    close(ours, theirs, 5e-3)
+
+
+def test_a_shift_moves_and_mirrors_each_image_on_its_own():
+    images = torch.zeros(300, 2, 10, 20)
+    images[:, :, 5, 4] = 1
+    _, _, rows, columns = shifted(images, 0.1, flip=True).nonzero().T
+    assert (len(rows), set(rows.tolist()), set(columns.tolist())) == (600, {4, 5, 6}, {*range(2, 7), *range(13, 18)})
+
+
+def test_the_quick_recipe_resumes_exactly(photos, tmp_path):
+    options = {"model": tiny(word_stem=True), "recipe": "quick", "epochs": 3, "shift": 0.2}
+    whole = tnt.train(photos, tmp_path / "whole", **options)
+    with stopped_after(5):
+        tnt.train(photos, tmp_path / "parts", **options)
+    tnt.train(photos, tmp_path / "parts", resume=True, workers=1)
+    ends = [torch.load(tmp_path / name / "checkpoint.pt")["model"] for name in ("whole", "parts")]
+    torch.testing.assert_close(*ends, atol=0, rtol=0)
+    same_weights(tnt.load(tmp_path / "parts"), whole)
+
+
+def test_trackers_hear_of_each_epoch(photos, tmp_path):
+    heard = []
+    tnt.train(photos, tmp_path / "run", model=tiny(), epochs=2, tensorboard=True, callback=heard.append)
+    losses = [json.loads(line)["ema"]["loss"] for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
+    logged = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload().Scalars("ema/loss")
+    assert [each["ema/loss"] for each in heard] == losses == pytest.approx([each.value for each in logged])
