@@ -8,6 +8,7 @@ from .deploy.exporting import export as export
 from .deploy.optimized import optimize as optimize
 from .deploy.prediction import predict as predict
 from .factory import tnt_b as tnt_b
+from .factory import tnt_mini as tnt_mini
 from .factory import tnt_nano as tnt_nano
 from .factory import tnt_s as tnt_s
 from .factory import tnt_ti as tnt_ti

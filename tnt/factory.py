@@ -24,12 +24,31 @@ PRESETS = {
         outer_heads=3,
         crop_fraction=1.0,
     ),
+    "tnt_mini": TNTConfig(
+        img_size=32,
+        num_classes=10,
+        depth=2,
+        inner_dim=64,
+        inner_heads=2,
+        outer_dim=128,
+        outer_heads=4,
+        mlp_ratio=2.0,
+        word_stem=True,
+        pool="token+mean",
+        std=(0.25,),
+        crop_fraction=1.0,
+    ),
 }
 
 
 def tnt_nano(pretrained: bool = False, **overrides: Any) -> TNT:
     """Our own size for CPUs: 32 px, 10 classes, 0.5 M parameters. `overrides` are `TNTConfig` fields."""
     return create("tnt_nano", pretrained, **overrides)
+
+
+def tnt_mini(pretrained: bool = False, **overrides: Any) -> TNT:
+    """Our size for learning from scratch in minutes: 32 px, with a word stem. `overrides` are `TNTConfig` fields."""
+    return create("tnt_mini", pretrained, **overrides)
 
 
 def tnt_ti(pretrained: bool = False, **overrides: Any) -> TNT:

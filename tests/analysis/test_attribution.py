@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -21,9 +23,10 @@ def test_the_peak_follows_the_label(tmp_path):
         spots = {name: noise.integers(0, 13, 2) for name, bit in (("red", 1), ("blue", 2)) if at & bit}
         data.append((scene(noise, **spots), [name in spots for name in ("red", "blue")]))
     model = tnt.train(
-        data, tmp_path, model=tnt.TNT(TINY.replace(word_stem=True)), task="multilabel", epochs=15, lr=1e-2
+        data, tmp_path, model=tnt.TNT(TINY.replace(word_stem=True)), task="multilabel", epochs=15, lr=5e-3, muon=True
     )
-    for places in zip(PLACES, PLACES[1:], strict=False):
+    assert tnt.evaluate(model, data)["map"] > 0.99
+    for places in pairwise(PLACES):
         image = tnt.preprocess(model, scene(noise, red=places[0], blue=places[1]))
         heat = tnt.analysis.attribute(model, torch.stack([image, image]), target=[0, 1])
         for each, (y, x) in zip(heat, places, strict=True):

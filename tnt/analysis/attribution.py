@@ -18,6 +18,7 @@ from tnt.model.network import TNT
 from tnt.tasks import task_of
 
 Target = int | str | Sequence[int | str] | Tensor | None
+_STEPS = 4
 
 
 def attribute(model: TNT, images: Tensor, target: Target = None) -> Tensor:
@@ -49,47 +50,40 @@ def output_index(target: object, names: Sequence[str]) -> int:
 
 
 def _evidence(model: TNT, image: Tensor, index: int | None) -> Tensor:
-    config, (height, width) = model.config, image.shape[2:]
+    config, side, (height, width) = model.config, model.config.words_per_side, image.shape[2:]
     if config.is_dense:
         with torch.no_grad():
             probabilities = model(image).float().softmax(dim=1)
         return probabilities[:, probabilities.sum(dim=(2, 3)).argmax() if index is None else index]
-    pixels = whole_patches(image, config.in_chans, config.patch_size).requires_grad_()
-    (words, sentences), layers = model._embed(pixels), []
+    pixels = whole_patches(image, config.in_chans, config.patch_size)
+    grid = [length // config.patch_size for length in pixels.shape[2:]]
+    blurred = F.interpolate(pixels.float(), grid, mode="bilinear", antialias=True)
+    detail = pixels - F.interpolate(blurred, pixels.shape[2:], mode="bilinear").to(pixels)
+    by_pixel, by_sentence = torch.zeros_like(pixels, dtype=torch.float32), torch.zeros((), device=pixels.device)
+    # A confident model's gradients vanish on the photo itself, so they are also taken on the way to a blurred one.
+    for step in range(_STEPS):
+        gradients, lost, index = _gradients(model, pixels - detail * step / _STEPS, index)
+        by_pixel, by_sentence = by_pixel + gradients * detail, by_sentence + lost
+    words = F.adaptive_avg_pool2d(by_pixel.sum(dim=1, keepdim=True), (grid[0] * side, grid[1] * side))
+    words = gaussian_blur(F.pad(words, (2, 2, 2, 2)), [5, 5], [1.0, 1.0])[..., 2:-2, 2:-2]
+    heat = _positive(words) * F.interpolate(_positive(by_sentence).view(1, 1, *grid), words.shape[2:], mode="bilinear")
+    heat = F.interpolate(heat, pixels.shape[2:], mode="nearest-exact")[:, 0, :height, :width]
+    return (heat / heat.amax()).nan_to_num()
+
+
+def _gradients(model: TNT, pixels: Tensor, index: int | None) -> tuple[Tensor, Tensor, int]:
+    """The score's gradient by the pixels, and what it would lose if a sentence were the mean one in the upper layers."""
+    (words, sentences), layers, config = model._embed(pixels.requires_grad_()), [], model.config
     for block in model.blocks:
         layers.append(sentences)
         words, sentences = block(words, sentences)
-    outputs = model.forward_head(model._features(sentences)).float()
+    outputs, upper = model.forward_head(model._features(sentences)).float(), layers[len(layers) // 2 :]
     require_described(outputs, config)
-    require_finite(outputs, image)
-    score = task_of(config).evidence(outputs[0], int(outputs.argmax()) if index is None else index)
-    upper = layers[len(layers) // 2 :]
-    by_pixel, *by_layer = torch.autograd.grad(score, [pixels, *upper])
-    with torch.no_grad():
-        grid = [side // config.patch_size for side in pixels.shape[2:]]
-        fine = _by_word(pixels.float(), by_pixel.float(), grid, config.words_per_side)
-        coarse = _by_sentence(
-            torch.stack(upper)[..., config.prefix :, :], torch.stack(by_layer)[..., config.prefix :, :]
-        )
-        heat = fine * F.interpolate(coarse.view(1, 1, *grid), fine.shape[2:], mode="bilinear")
-        heat = F.interpolate(heat, pixels.shape[2:], mode="nearest-exact")[:, 0, :height, :width]
-        return (heat / heat.amax()).nan_to_num()
-
-
-def _by_sentence(sentences: Tensor, gradients: Tensor) -> Tensor:
-    """What the score would lose, to first order, if a sentence were the image's mean one, summed over layers."""
-    sentences = sentences.float()
-    return _positive(((sentences - sentences.mean(dim=-2, keepdim=True)) * gradients).sum(dim=(0, 1, 3)))
-
-
-def _by_word(pixels: Tensor, gradients: Tensor, grid: list[int], words_per_side: int) -> Tensor:
-    """The same if a word's pixels were blurred into their surroundings, smoothed over its neighbours."""
-    blurred = F.interpolate(
-        F.interpolate(pixels, grid, mode="bilinear", antialias=True), pixels.shape[2:], mode="bilinear"
-    )
-    lost = ((pixels - blurred) * gradients).sum(dim=1, keepdim=True)
-    lost = F.adaptive_avg_pool2d(lost, (grid[0] * words_per_side, grid[1] * words_per_side))
-    return _positive(gaussian_blur(F.pad(lost, (2, 2, 2, 2)), [5, 5], [1.0, 1.0])[..., 2:-2, 2:-2])
+    require_finite(outputs, pixels)
+    index = int(outputs.argmax()) if index is None else index
+    by_pixel, *by_layer = torch.autograd.grad(task_of(config).evidence(outputs[0], index), [pixels, *upper])
+    tokens, slopes = (torch.cat(each).detach().float()[:, config.prefix :] for each in (upper, by_layer))
+    return by_pixel, ((tokens - tokens.mean(dim=1, keepdim=True)) * slopes).sum(dim=(0, 2)), index
 
 
 def _positive(evidence: Tensor) -> Tensor:

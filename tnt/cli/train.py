@@ -22,12 +22,12 @@ class Data:
         label: A table's columns of labels or masks.
         group: A table's column that names related images, which then stay on one side of the split.
         unlabelled: The masks' value or class that is left out, or none. Unset: 255, or the one past the named classes.
-        model: A preset, file, folder or hub id. Unset: tnt_nano, or tnt_s with --pretrained.
+        model: A preset, file, folder or hub id. Unset: tnt_nano; tnt_mini with --minutes; tnt_s with --pretrained.
         pretrained: Start the preset from its published ImageNet weights.
         from_vit: Grow the model from this pretrained ViT, a hub id or folder.
         img_size: The input in pixels: one side, or HEIGHTxWIDTH. Unset: the model's.
         fit: crop takes a photo's centre; stretch and pad keep all of it.
-        recipe: Unset: finetune for a trained model, otherwise scratch.
+        recipe: Unset: finetune for a trained model; otherwise scratch, or quick with --minutes.
         minutes: Size the run to end after about this long.
         seed: Seeds the weights, the split and the augmentation. Unset: 0.
         no_flip: Never mirror images, as for text or digits.

@@ -34,7 +34,7 @@ OPERATIONS: dict[str, Operation] = {
     "Equalize": lambda image, *_: ImageOps.equalize(image),
     "Invert": lambda image, *_: ImageOps.invert(image),
     "Rotate": lambda image, strength, drawing: image.rotate(30 * strength, **drawing),
-    "Posterize": lambda image, strength, _: ImageOps.posterize(image, 4 - int(4 * abs(strength))),
+    "Posterize": lambda image, strength, _: image.point(lambda level: level & -(16 << int(4 * abs(strength)))),
     "Solarize": lambda image, strength, _: ImageOps.solarize(image, 256 - int(256 * abs(strength))),
     "SolarizeAdd": _brighten_shadows,
     **{name: _enhance(getattr(ImageEnhance, name)) for name in ("Color", "Contrast", "Brightness", "Sharpness")},

@@ -1,6 +1,7 @@
 """`tnt.train`: from data and a model to a finished run."""
 
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def train(
     pretrained: bool = False,
     from_vit: StrPath | None = None,
     img_size: int | tuple[int, int] | None = None,
+    overrides: Mapping[str, object] | None = None,
     val: object = None,
     task: str | None = None,
     fit: Fit | None = None,
@@ -44,11 +46,12 @@ def train(
     Args:
         data: A folder, a table, shards or a Dataset. docs/data.md has the layouts.
         model: A TNT, which is copied and left as it is, a preset's name, or anything that `tnt.load`
-            takes. The default is `tnt_nano`, or `tnt_s` with `pretrained`.
+            takes. The default is `tnt_nano`, `tnt_mini` with `minutes`, or `tnt_s` with `pretrained`.
         pretrained: Start a preset from its published weights.
         from_vit: Start from `tnt.from_vit` of this hub id or folder, in place of `model`. With
             `img_size`, its position table is resized with antialiasing.
         img_size: The size to train at, if not the model's.
+        overrides: `TNTConfig` fields for a model that is given by name, such as `inner_layers`.
         val: The validation data, in any of those forms. Without it, a share of `data` is held out.
         task: "classify", "multilabel", "regress" or "segment". The default is the model's.
         fit: How a photo is brought to `img_size`: "crop", or "stretch" or "pad" to keep all of it.
@@ -67,12 +70,15 @@ def train(
     with joined(device) as world, ExitStack() as held:
         checkpoint = world.on_main(lambda: run.open_run(folder, resume, overwrite))
         if checkpoint:
+            resuming.require_overrides(checkpoint, dict(overrides or {}))
             trainer = _resumed(checkpoint, data, val, folder, model, start, asked, world)
         else:
             if resume and world.is_main:
                 log.warning("%s holds no checkpoint yet, so the run starts from the beginning", folder)
             with seeded(asked.get("seed", 0)):
-                trainer = _new(plan(data, val, model, start, asked, world), folder, start, world, began)
+                trainer = _new(
+                    plan(data, val, model, start, asked, world, dict(overrides or {})), folder, start, world, began
+                )
         world.on_main(lambda: _claim(folder, held, is_new=checkpoint is None, overwrite=overwrite))
         trainer.fit(callbacks)
         return world.on_main(lambda: load(folder))

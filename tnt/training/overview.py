@@ -45,7 +45,7 @@ def inspect_data(
     asked, start = validate(settings), name_start(model, from_vit, pretrained, img_size, task, fit)
     world = World(pick_device(None))
     with _warnings() as warnings, seeded(asked.get("seed", 0)):
-        found = plan(data, val, model, start, asked, world)
+        found = plan(data, val, model, start, asked, world, {})
         facts = overview(found)
         for warning in harms(facts):
             log.warning("%s", warning)

@@ -1,5 +1,6 @@
 """From what was asked and what the data shows to a model and its settings."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,10 +45,20 @@ class Plan:
         return resolve(chosen, len(self.splits.train), self.config.outer_dim, self.is_trained, self.processes)
 
 
-def plan(data: object, val: object, model: TNT | StrPath | None, start: Start, asked: Chosen, world: World) -> Plan:
+def plan(
+    data: object,
+    val: object,
+    model: TNT | StrPath | None,
+    start: Start,
+    asked: Chosen,
+    world: World,
+    overrides: Document,
+) -> Plan:
     if asked.get("minutes") and ("epochs" in asked or "epoch_size" in asked):
         raise ValueError("minutes and epochs both set the length of the run: give one")
-    source = open_start(model, start)
+    if model is None and not (start.from_vit or start.pretrained):
+        model = "tnt_mini" if asked.get("minutes") else "tnt_nano"
+    source = open_start(model, start, overrides)
     config = source.config.replace(task=start.task or source.config.task)
     kind, is_new = tasks.kind_named(config.task), config.task != source.config.task
     if asked.get("metric", "loss") not in kind.metrics:
@@ -55,9 +66,11 @@ def plan(data: object, val: object, model: TNT | StrPath | None, start: Start, a
     chosen = {**machine_defaults(world, config, data, val), "keep_masks": False, **asked}
     splits = read_splits(data, val, config, chosen, world)
 
-    shape = _shape(config, splits, start, asked, is_new)
-    if is_grown(model, start) and (growth := {**kind.growth(), **_growth(source, shape, asked, start)}):
-        source = open_start(model, start, growth)
+    is_hurried = bool(asked.get("minutes")) and world.device.type == "cpu" and "outer" not in untrained_parts(source)
+    chosen = (_in_a_hurry(config) if is_hurried and not asked.get("freeze_backbone") else {}) | chosen
+    shape = _shape(config, splits, start, is_new, bool(asked.get("minutes")))
+    if is_grown(model, start) and (growth := kind.growth() | _growth(source, shape, chosen, start)):
+        source = open_start(model, start, growth | overrides)
     elif splits.manifest:  # a seed's new head stays the one that published results were measured with
         torch.empty((), dtype=torch.int64).random_()
     config = source.config.replace(task=config.task, **shape)
@@ -65,13 +78,19 @@ def plan(data: object, val: object, model: TNT | StrPath | None, start: Start, a
     config = fitted(kind.configure(config, splits), splits)
 
     found = Plan(name_of(model, start), source, config, splits, chosen, world.size)
-    defaults = (
-        _model_defaults(source, config, asked)
-        | _balance(found, asked)
-        | kind(config).settings(splits, found.is_trained)
-    )
-    found.chosen = defaults | chosen
+    defaults = _model_defaults(source, config, asked) | _balance(found, asked)
+    found.chosen = defaults | kind(config).settings(splits, found.is_trained) | chosen
     return found
+
+
+def _in_a_hurry(config: TNTConfig) -> Chosen:
+    """A few minutes of a processor go further on many small steps of the upper layers."""
+    return {
+        "frozen_layers": config.depth // 2,
+        "batch_size": 8,
+        "ema_decay": 0.0,
+        "lr": 6e-5 * (384 / config.outer_dim) ** 0.5,
+    }
 
 
 def machine_defaults(world: World, config: TNTConfig, data: object, val: object) -> Chosen:
@@ -95,7 +114,7 @@ def paths_of(*sources: object) -> list[Path]:
     return [Path(each).expanduser() for each in sources if isinstance(each, str | os.PathLike)]
 
 
-def _shape(config: TNTConfig, splits: Splits, start: Start, asked: Chosen, is_new: bool) -> Document:
+def _shape(config: TNTConfig, splits: Splits, start: Start, is_new: bool, is_timed: bool) -> Document:
     """The size and framing of the input."""
     assert splits.seen is not None
     kind, p = tasks.kind_named(config.task), config.patch_size
@@ -108,13 +127,19 @@ def _shape(config: TNTConfig, splits: Splits, start: Start, asked: Chosen, is_ne
     if start.img_size is None and is_new and kind.patches:
         sides = np.minimum(np.ceil(np.median(splits.seen.images.sizes, axis=0) / p), kind.patches).astype(int) * p
         shape["img_size"] = sides.tolist() if sides[0] != sides[1] else int(sides[0])
+    elif start.img_size is None and start.from_vit and is_timed:  # small photos need not be enlarged in full
+        side = max(8, math.ceil(np.median(splits.seen.images.sizes.max(axis=1)) / p)) * p
+        shape["img_size"] = side if side < min(config.input_size) else config.img_size
     return shape
 
 
-def _growth(source: TNT, shape: Document, asked: Chosen, start: Start) -> Document:
-    growth = {} if shape["img_size"] == source.config.img_size else {"img_size": shape["img_size"]}
-    if start.from_vit and asked.get("frozen_layers"):  # a frozen inner block would add nothing for ever
-        growth["inner_layers"] = tuple(range(asked["frozen_layers"], source.config.depth))
+def _growth(source: TNT, shape: Document, chosen: Chosen, start: Start) -> Document:
+    config, frozen = source.config, chosen.get("frozen_layers")
+    growth = {} if shape["img_size"] == config.img_size else {"img_size": shape["img_size"]}
+    if start.from_vit and frozen:  # a frozen inner block would add nothing for ever
+        growth["inner_layers"] = tuple(range(frozen, config.depth, 3))
+    if start.from_vit and chosen.get("minutes") and not config.norm_after_pool:
+        growth |= {"pool": "token+mean+max", "num_classes": 0}  # a small defect shows in few sentences
     return growth
 
 

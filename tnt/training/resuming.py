@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict
 
-from tnt._files import StrPath
+from tnt._files import Document, StrPath
 from tnt._text import log
 from tnt.data.splits import Splits, with_lost_files
 from tnt.factory import PRESETS
@@ -68,6 +68,12 @@ def require_same_model(checkpoint: Checkpoint, config: TNTConfig, model: TNT | S
             "or start a new run"
         )
     log.warning("the run goes on from its checkpoint's weights, not from those of the model that was given")
+
+
+def require_overrides(checkpoint: Checkpoint, overrides: Document) -> None:
+    config = parse(checkpoint.config, "the checkpoint").config
+    if changes := differences(config, config.replace(**overrides), _FITTED):
+        raise ValueError(f"the run was started with {'; '.join(changes)}: resume without that, or start a new run")
 
 
 def same_data(checkpoint: Checkpoint, splits: Splits, skip_unreadable: bool) -> Splits:

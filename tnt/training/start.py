@@ -52,8 +52,8 @@ def name_start(
 
 
 def name_of(model: TNT | StrPath | None, start: Start) -> str:
-    unnamed = "the given one" if model is not None else "tnt_s" if start.pretrained else "tnt_nano"
-    return start.from_vit or start.model or unnamed
+    named = model if isinstance(model, str) else "tnt_s" if model is None else "the given one"
+    return start.from_vit or start.model or named
 
 
 def is_grown(model: TNT | StrPath | None, start: Start) -> bool:
@@ -63,8 +63,8 @@ def is_grown(model: TNT | StrPath | None, start: Start) -> bool:
     )
 
 
-def open_start(model: TNT | StrPath | None, start: Start, growth: Document | None = None) -> TNT:
-    overrides = ({} if start.img_size is None else {"img_size": start.img_size}) | (growth or {})
+def open_start(model: TNT | StrPath | None, start: Start, fields: Document) -> TNT:
+    overrides = ({} if start.img_size is None else {"img_size": start.img_size}) | fields
     if start.from_vit is not None:
         if "img_size" in overrides:  # transformers does not antialias, which harms DINOv2 at small sizes
             overrides["antialias_positions"] = True
@@ -73,6 +73,8 @@ def open_start(model: TNT | StrPath | None, start: Start, growth: Document | Non
         return open_model(model or name_of(model, start), bool(start.pretrained), **overrides)
     if start.pretrained:
         raise ValueError("pretrained=True goes with a preset's name, not with a model that is already built")
+    if fields:
+        raise ValueError("overrides go with a model's name, not with a model that is already built")
     require_stock(model)
     return model
 
