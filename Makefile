@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD := pyproject.toml setup.py $(wildcard tnt/accelerate/cpu/*.cpp tnt/accelerate/cpu/*.h)
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo demo-segment test lint gpu-check
 
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python examples/demo.py
 
+demo-segment: $(VENV)/.has-sklearn
+	$(BIN)/python examples/segmentation.py
+
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -1,5 +1,5 @@
 """Entry points for torch.hub.load."""
 
-from tnt import tnt_b, tnt_nano, tnt_s, tnt_ti  # noqa: F401
+from tnt import tnt_b, tnt_mini, tnt_nano, tnt_s, tnt_ti  # noqa: F401
 
 dependencies = ["torch", "torchvision", "einops", "safetensors", "huggingface_hub"]

@@ -1,9 +1,9 @@
-"""The paper's ablations on tnt_nano. Writes a table and a plot, and resumes where it stopped.
+"""The paper's ablations on tnt_mini. Writes a table and a plot, and resumes where it stopped.
 
 python examples/ablations.py DATA/train DATA/val --out runs/ablations
 
+The images are read once and kept in memory, 12 kB each.
 Each run picks its best epoch on images held out of the first folder, and is scored on the second.
-The images are read once and kept in memory, 12 kB each, and are not augmented.
 """
 
 import hashlib
@@ -27,7 +27,8 @@ VARIANTS = {
     "no word positions": ({"word_pos": False}, 80.8),
     "no sentence positions": ({"sentence_pos": False}, 80.7),
     "1 inner head": ({"inner_heads": 1}, 81.0),
-    "4 words, 4 times as wide": ({"word_size": 4, "inner_dim": 48}, 81.1),
+    "4 words a sentence": ({"patch_size": 8}, 81.1),
+    "no word stem": ({"word_stem": False}, None),
     "paper design": ({"design": "paper"}, None),
 }
 
@@ -36,7 +37,7 @@ class InMemory(Dataset):
     """A folder's images, prepared as every variant takes them."""
 
     def __init__(self, root: Path, classes: list[str] | None = None) -> None:
-        folder = tnt.ImageFolder(root, classes, transform=partial(tnt.preprocess, tnt.tnt_nano().config))
+        folder = tnt.ImageFolder(root, classes, transform=partial(tnt.preprocess, tnt.tnt_mini().config))
         self.classes, self.pairs = folder.classes, list(folder)
         self.targets = [label for _, label in self.pairs]
 
@@ -55,7 +56,9 @@ class InMemory(Dataset):
 
 def score(train: Dataset, test: Dataset, run: Path, overrides: dict, seed: int, epochs: int) -> float:
     torch.manual_seed(seed)
-    model = tnt.train(train, run, model=tnt.tnt_nano(**overrides), seed=seed, epochs=epochs, resume=run.exists())
+    model = tnt.train(
+        train, run, model=tnt.tnt_mini(**overrides), recipe="quick", seed=seed, epochs=epochs, resume=run.exists()
+    )
     return 100 * tnt.evaluate(tnt.optimize(model), test)["top1"]
 
 

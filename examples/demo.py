@@ -1,4 +1,4 @@
-"""Trains tnt_nano on scikit-learn's handwritten digits, reloads it, and draws its predictions.
+"""Trains tnt_mini for half a minute on scikit-learn's handwritten digits, reloads it, and draws its predictions.
 
 python examples/demo.py [FOLDER]
 """
@@ -23,12 +23,12 @@ def main(out: Path) -> None:
     # The trainer holds its own validation images out of `seen`, so `unseen` plays no part in the run.
     seen, unseen = train_test_split(pairs, test_size=0.2, stratify=digits.target, random_state=0)
 
-    tnt.train(seen, out, model="tnt_nano", epochs=40, flip=False, overwrite=True)
+    tnt.train(seen, out, minutes=0.5, flip=False, overwrite=True)
 
     model = tnt.load(out)
     top1 = tnt.evaluate(model, unseen)["top1"]
     figure = Figure(figsize=(10, 5.5), layout="constrained")
-    figure.suptitle(f"tnt_nano on held-out digits: {top1:.1%} correct")
+    figure.suptitle(f"tnt_mini on held-out digits: {top1:.1%} correct")
     for axes, (picture, label) in zip(figure.subplots(4, 8).flat, unseen, strict=False):
         [best] = tnt.predict(model, picture, top_k=1)
         axes.imshow(picture, cmap="gray_r")

@@ -21,9 +21,15 @@ def preprocess(path: str, settings: dict) -> np.ndarray:
     w, h = (int(side / settings["crop_fraction"] + 1e-6) for side in (width, height))
     if settings["keep_aspect"]:
         w, h = max(w, h * photo.width // photo.height), max(h, w * photo.height // photo.width)
+    if settings.get("fit", "crop") != "crop":
+        scale = min(width / photo.width, height / photo.height)
+        w, h = (width, height) if settings["fit"] == "stretch" else (max(1, round(side * scale)) for side in photo.size)
     left, top = round((w - width) / 2), round((h - height) / 2)
     photo = photo.resize((w, h), Image.Resampling[settings["interpolation"].upper()])
-    pixels = np.atleast_3d(photo.crop((left, top, left + width, top + height))) / 255
+    means = np.broadcast_to(settings["mean"], settings["in_chans"])
+    canvas = Image.new(photo.mode, (width, height), tuple(round(255 * mean) for mean in means))
+    canvas.paste(photo, (-left, -top))
+    pixels = np.atleast_3d(canvas) / 255
     return ((pixels - settings["mean"]) / settings["std"]).transpose(2, 0, 1).astype(np.float32)
 
 

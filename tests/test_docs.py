@@ -36,6 +36,13 @@ def workspace(tmp_path, monkeypatch, trained_run):
     write_classes(tmp_path / "photos", 4)
     write_classes(tmp_path / "more-photos", 2, seed=1)
     Image.fromarray(data.chelsea()).save("photo.jpg")
+    rows = [f"{path},{path.parent.name},{at},{at // 2}" for at, path in enumerate(sorted(Path("photos").glob("*/*")))]
+    Path("photos.csv").write_text("\n".join(["image,label,grams,batch", *rows]))
+    for name in ("images", "masks"):
+        Path("cells", name).mkdir(parents=True)
+    for at, path in enumerate(Path("photos").glob("*/*")):
+        shutil.copy(path, f"cells/images/{at}.png")
+        Image.open(path).getchannel(0).point(lambda level: 255 * (level > 128)).save(f"cells/masks/{at}.png")
     shutil.copytree(trained_run, "runs/photos")
     shutil.copy(ROOT / "hubconf.py", ".")
 
@@ -58,7 +65,7 @@ def test_snippets_run_and_links_lead_somewhere(page, workspace):
     [
         ("finetune.py photos out", "out/model.safetensors"),
         ("own_loop.py photos out", "out/model.safetensors"),
-        ("segmentation.py --steps 3", "runs/segmentation.png"),
+        ("segmentation.py runs/cells 0.01", "runs/cells/masks/overlays/0.jpg"),
     ],
 )
 def test_examples(command, result, workspace, monkeypatch):
@@ -70,7 +77,7 @@ def test_examples(command, result, workspace, monkeypatch):
 def test_ablations_resume(workspace):
     script = runpy.run_path(str(ROOT / "examples/ablations.py"))
     for overrides, _ in script["VARIANTS"].values():
-        tnt.tnt_nano(**overrides)
+        tnt.tnt_mini(**overrides)
     for name in list(script["VARIANTS"])[2:]:
         del script["VARIANTS"][name]
     results = []

@@ -105,10 +105,13 @@ def frame(picture: Picture, config: TNTConfig) -> Picture:
 
 def normalize(picture: Picture, config: TNTConfig) -> Tensor:
     if isinstance(picture, Tensor):
-        pixels = picture.contiguous().numpy()
+        pixels = picture.numpy().copy()
     else:
-        pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1).astype(np.float32, order="C") / 255
-    return torch.from_numpy((pixels - _per_channel(config.mean)) / _per_channel(config.std))
+        pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1).astype(np.float32, order="C")
+        pixels /= 255
+    pixels -= _per_channel(config.mean)
+    pixels /= _per_channel(config.std)
+    return torch.from_numpy(pixels)
 
 
 def visible(image: Tensor, config: TNTConfig) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from tnt._files import Document
 from tnt.data.augmentation import Augmentation
@@ -197,7 +198,10 @@ class Task(ABC):
         raise NotImplementedError
 
 
-def stacked(images: Sequence[Tensor]) -> Tensor:
+def stacked(images: Sequence[Tensor] | Tensor) -> Tensor:
+    """In a loader process the result is made in shared memory, which saves a copy."""
+    if isinstance(images, Tensor):
+        return images
     if len({image.shape for image in images}) > 1:
         raise ValueError("float tensors are used as they are, so they must all have one size")
-    return torch.stack(list(images))
+    return default_collate(list(images))

@@ -31,7 +31,7 @@ _MOST_KEPT = 2 * 10**8  # pixel values, over all loader processes
 
 class Items(NamedTuple):
     positions: list[int]
-    inputs: list[Any]
+    inputs: Any  # a list, or one tensor
     targets: list[Any]
     faults: list[str]  # why each image that was skipped could not be read
 

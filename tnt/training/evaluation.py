@@ -15,7 +15,7 @@ from tnt.data.loader import Loader, loading
 from tnt.data.splits import Split, one_split
 from tnt.deploy.prediction import Model, outputs_of, require_head
 from tnt.tasks import task_of
-from tnt.tasks._base import Rows, Task
+from tnt.tasks._base import Rows, Task, stacked
 from tnt.training.batches import Items, read_items, report_faults
 from tnt.training.world import World
 
@@ -82,7 +82,9 @@ class Scorer:
         self.reported: set[str] = set()
 
     def __call__(self, places: range) -> Items:
-        return read_items(self._read, (at * len(self.split) // self.count for at in places), self.skip_unreadable)
+        items = read_items(self._read, (at * len(self.split) // self.count for at in places), self.skip_unreadable)
+        is_batch = items.inputs and not self.task.config.is_dense
+        return items._replace(inputs=stacked(items.inputs)) if is_batch else items
 
     def _read(self, position: int) -> tuple[Any, Any]:
         image, target = self.split[position]
@@ -97,7 +99,7 @@ class Scorer:
         with progress("scoring", len(ours), "image", shown=world.is_main) as advance:
             for items in loader.map(self, [ours[at : at + size] for at in range(0, len(ours), size)]):
                 report_faults(items.faults, self.reported)
-                if items.inputs:
+                if items.positions:
                     rows = (task.measure(task.outputs(each, items.inputs), items.targets) for each in forwards)
                     measured.append([{**each, "position": torch.tensor(items.positions)} for each in rows])
                 advance(len(items.inputs))

@@ -69,7 +69,9 @@ def plan(
     is_hurried = bool(asked.get("minutes")) and world.device.type == "cpu" and "outer" not in untrained_parts(source)
     chosen = (_in_a_hurry(config) if is_hurried and not asked.get("freeze_backbone") else {}) | chosen
     shape = _shape(config, splits, start, is_new, bool(asked.get("minutes")))
-    if is_grown(model, start) and (growth := kind.growth() | _growth(source, shape, chosen, start)):
+    if is_grown(model, start) and (
+        growth := kind.growth() | _growth(source, shape, chosen, start, splits.record.classes)
+    ):
         source = open_start(model, start, growth | overrides)
     elif splits.manifest:  # a seed's new head stays the one that published results were measured with
         torch.empty((), dtype=torch.int64).random_()
@@ -133,12 +135,12 @@ def _shape(config: TNTConfig, splits: Splits, start: Start, is_new: bool, is_tim
     return shape
 
 
-def _growth(source: TNT, shape: Document, chosen: Chosen, start: Start) -> Document:
+def _growth(source: TNT, shape: Document, chosen: Chosen, start: Start, names: list[str]) -> Document:
     config, frozen = source.config, chosen.get("frozen_layers")
     growth = {} if shape["img_size"] == config.img_size else {"img_size": shape["img_size"]}
     if start.from_vit and frozen:  # a frozen inner block would add nothing for ever
         growth["inner_layers"] = tuple(range(frozen, config.depth, 3))
-    if start.from_vit and chosen.get("minutes") and not config.norm_after_pool:
+    if start.from_vit and chosen.get("minutes") and not config.norm_after_pool and set(config.labels) != set(names):
         growth |= {"pool": "token+mean+max", "num_classes": 0}  # a small defect shows in few sentences
     return growth
 
