@@ -72,7 +72,7 @@ def _evidence(model: TNT, image: Tensor, index: int | None) -> Tensor:
 
 
 def _gradients(model: TNT, pixels: Tensor, index: int | None) -> tuple[Tensor, Tensor, int]:
-    """The score's gradient by the pixels, and what it would lose if a sentence were the mean one in the upper layers."""
+    """The score's gradient by the pixels, and what it would lose if an upper sentence were the mean one."""
     (words, sentences), layers, config = model._embed(pixels.requires_grad_()), [], model.config
     for block in model.blocks:
         layers.append(sentences)
