@@ -37,6 +37,8 @@ if __name__ == "__main__":
     model_path, photo_path = sys.argv[1:]
     session = onnxruntime.InferenceSession(model_path, providers=["CPUExecutionProvider"])
     metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    if metadata.get("task", "classify") != "classify":
+        sys.exit(f"{model_path} is for the task {metadata['task']}, and this example classifies")
     [[logits]] = session.run(None, {"images": preprocess(photo_path, metadata["preprocessing"])[None]})
     odds = np.exp(logits - logits.max())
     for index in np.argsort(-odds)[:5]:

@@ -36,7 +36,9 @@ def workspace(tmp_path, monkeypatch, trained_run):
     write_classes(tmp_path / "photos", 4)
     write_classes(tmp_path / "more-photos", 2, seed=1)
     Image.fromarray(data.chelsea()).save("photo.jpg")
-    rows = [f"{path},{path.parent.name},{at},{at // 2}" for at, path in enumerate(sorted(Path("photos").glob("*/*")))]
+    rows = [
+        f"{path},{path.parent.name},{at},{at // 2 % 6}" for at, path in enumerate(sorted(Path("photos").glob("*/*")))
+    ]
     Path("photos.csv").write_text("\n".join(["image,label,grams,batch", *rows]))
     for name in ("images", "masks"):
         Path("cells", name).mkdir(parents=True)

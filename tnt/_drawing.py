@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from tnt._files import StrPath, atomic
 from tnt._threads import taking_turns
@@ -30,8 +31,8 @@ def literal(text: str, as_text: bool = False) -> tuple[str, dict[str, Any]]:
     return shown, {"parse_math": False, "usetex": False, "fontfamily": list(found)}
 
 
-def contact_sheet(panels: Sequence[tuple[np.ndarray, str]]) -> Figure:
-    """RGB pictures with their captions."""
+def contact_sheet(panels: Sequence[tuple[np.ndarray, str]], key: dict[str, np.ndarray]) -> Figure:
+    """RGB pictures with their captions, and what the colours in them stand for."""
     across, (height, width) = min(6, len(panels)), panels[0][0].shape[:2]
     down = -(-len(panels) // across)
     figure = Figure(figsize=(2.2 * across, (min(2.2 * height / width, 4.4) + 0.3) * down), layout="constrained")
@@ -40,6 +41,11 @@ def contact_sheet(panels: Sequence[tuple[np.ndarray, str]]) -> Figure:
         axes.imshow(picture)
         text, properties = literal(caption if len(caption) <= 30 else caption[:29] + "…")
         axes.set_title(text, size=9, **properties)
+    if key:
+        patches = [Patch(facecolor=colour, edgecolor="grey") for colour in key.values()]
+        legend = figure.legend(patches, [" "] * len(key), loc="outside lower center", ncols=6, frameon=False)
+        for label, (text, properties) in zip(legend.get_texts(), map(literal, key), strict=True):
+            label.set(text=text, **properties)
     return figure
 
 

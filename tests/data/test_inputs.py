@@ -150,3 +150,43 @@ def test_a_whole_photo_keeps_its_corners(fit):
     assert image.shape == (16, 32)
     assert min(image[edge, 0], image[-1 - edge, -1]) > 0.9
     close(image[:edge], torch.zeros(edge, 32), 0.01)
+
+
+def test_bands_last_and_hot_spots(tmp_path):
+    bands = np.random.default_rng(0).random((32, 48, 5), np.float32)
+    bands[0, :2, 0] = 10, 100
+    tifffile.imwrite(tmp_path / "a.tif", bands)
+    config = TINY.replace(in_chans=5, img_size=(32, 48), fit="stretch", value_range=[(0, 1)], mean=[0], std=[1])
+    found = tnt.preprocess(config, tmp_path / "a.tif").permute(1, 2, 0)
+    close(found[1:], torch.tensor(bands[1:]))
+    assert 2 < found[0, 0, 0] < found[0, 1, 0] - 1 < 9
+
+
+@pytest.mark.parametrize("kind", ["description", "preview", "palette", "sensor", "no data"])
+def test_unusual_but_sound_tiffs(kind, tmp_path):
+    grey, ramp = PIXELS[..., 0], np.arange(65536).clip(max=255).astype(np.uint16) * 257
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        if kind == "preview":
+            tiff.write(grey[:5, :6], subfiletype=1, metadata=None)
+        pixels, options = {
+            "description": (grey, {"description": "shape=round"}),
+            "palette": (grey.astype(np.uint16), {"colormap": np.stack([ramp] * 3)}),
+            "sensor": (grey, {"photometric": "cfa"}),
+            "no data": (ramp[grey], {"extratags": [(42113, "s", 0, "-9999")]}),
+        }.get(kind, (grey, {}))
+        tiff.write(pixels, metadata=None, **options)
+    close(tnt.preprocess(TINY, tmp_path / "a.tif"), tnt.preprocess(TINY, grey))
+
+
+@pytest.mark.parametrize("framing", [[v2.Resize((16, 16))], [v2.Resize(20), v2.CenterCrop(16)]])
+def test_predict_frames_a_photo_as_the_dataset_did(framing, tmp_path):
+    transform = v2.Compose([*framing, v2.Lambda(to_tensor), v2.Normalize([0.4] * 3, [0.3] * 3)])
+    folder = tnt.ImageFolder(write_classes(tmp_path / "photos", 3), transform=transform)
+    model, photo = tnt.train(folder, tmp_path / "run", model=tiny(), epochs=1), Image.fromarray(PIXELS)
+    close(tnt.preprocess(model, photo), transform(photo))
+
+
+def test_dark_arrays_keep_the_scale_of_photos(tmp_path):
+    items = [(np.asarray(image) / 255 / 3, label) for image, label in photos()]
+    model = tnt.train(items, tmp_path, model=tiny(), epochs=1)
+    assert (tnt.preprocess(model, PIXELS / 255) - tnt.preprocess(model, PIXELS)).abs().mean() < 0.01

@@ -5,50 +5,14 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import TINY
+from masks import RGB, THREE, TWO, here, paletted, photo, read, save, write  # noqa: F401
 from PIL import Image, ImageFilter, ImageOps
 
 from tnt.data.labels import Request
 from tnt.data.masks.legend import read_legend
 from tnt.data.masks.polygons import Drawing
 from tnt.data.masks.targets import Masks
-from tnt.data.splits import both_splits, one_split
-
-TWO = np.zeros((32, 48), np.uint8)
-TWO[8:24, 8:32] = 1
-THREE = TWO.copy()
-THREE[:8, 32:] = 2
-RGB = np.uint8([(0, 0, 0), (200, 30, 30), (30, 30, 200)])
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    (tmp_path / "data").mkdir()
-    monkeypatch.chdir(tmp_path / "data")
-
-
-def save(picture, path, **options):
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(path, **options)
-
-
-def photo(seed=0):
-    return np.random.default_rng(seed).integers(0, 256, (32, 48, 3), dtype=np.uint8)
-
-
-def write(name, text):
-    with open(name, "w") as file:
-        file.write(text)
-
-
-def read(data=".", **options):
-    split, _ = one_split(data, Request(Masks, TINY, **options))
-    return split.source.names, split[0][1].read()
-
-
-def paletted(indices, colours):
-    image = Image.fromarray(indices)
-    image.putpalette(np.uint8(colours).tobytes())
-    return image
+from tnt.data.splits import both_splits
 
 
 @pytest.mark.parametrize(
@@ -153,6 +117,8 @@ def test_a_mask_lines_up_however_it_is_stored(orientation, stored):
         ("images/{split}/{n}.jpg", "annotations/{split}/{n}.png"),
         ("{split}/{n}.jpg", "{split}/{n}.png"),
         ("{split}/x/{n}.png", "{split}/x/{n}_mask.png"),
+        ("{split}2017/images/label_{n}.jpg", "{split}2017/masks/label_{n}.png"),
+        ("{split}/{n}_sat.jpg", "{split}/{n}_mask.png"),
         ("{split}_images/{n}.jpg", "{split}_masks/{n}.tif"),
     ],
 )

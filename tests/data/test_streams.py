@@ -77,3 +77,15 @@ def test_balancing_draws_each_class_equally_often():
     order = Order(split, resolve({"balance": True}, 100, 16, False, 1), 1)
     counts = Counter(data.targets[order[at]] for at in range(3000))
     assert list(counts.values()) == pytest.approx([1000] * 3, abs=70)
+
+
+def test_splits_inside_shards_are_never_merged(root, tmp_path):
+    with tarfile.open(tmp_path / "all.tar", "w") as tar:
+        for split in ("train", "test"):
+            tar.add(root / "photos", split)
+    with pytest.raises(ValueError, match="mixes the splits test, train"):
+        tnt.inspect_data(tmp_path / "all.tar")
+    for split in ("train", "val"):
+        (tmp_path / f"x-{split}.tar").symlink_to(root / "tar/0.tar")
+    with pytest.raises(ValueError, match="give one split"):
+        tnt.evaluate(tiny(class_names=list(COLOURS)), str(tmp_path / "x-*.tar"))

@@ -133,3 +133,54 @@ def test_a_recompressed_copy_across_the_split_is_reported(rows):
     write(lines([*rows[1:], ("a.png", "NA")], "{},{}\n"))
     facts = tnt.inspect_data("t.csv", val=write(lines([rows[0], ("b.jpg", "NA")], "{},{}\n"), "v.csv"))
     assert any("b.jpg ~ " in each and "1 validation images" in each for each in facts["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("text", "task", "message"),
+    [
+        ("image,power\nred/0.png,0,10\nred/1.png,1,25", "regress", "more cells"),
+        ("image mass age\nred/0.png 1 9\nred/1.png   8\nred/2.png 2 7", "regress", "rows 3 lack a cell"),
+        ('image,label,note\nred/0.png,a,"\nred/1.png,b,"\nred/2.png,b,', "classify", "stray quote in row 2"),
+        ("image;y\nred/0.png;0,5\nred/1.png;0.125\nred/2.png;1.250", "regress", "marks decimals both"),
+        (lines(enumerate("1234?"), "red/{0}.png,{1},{0}{0}\n", "image,a,b\n"), "regress", r"row 6: .*'\?'"),
+    ],
+)
+def test_what_could_be_misread_is_refused(rows, text, task, message):
+    with pytest.raises(ValueError, match=message):
+        read(write(text), task)
+
+
+def test_a_long_title_is_no_header_and_a_named_column_is_the_label(rows):
+    text = "My photos of the last few years\nimage width age target\nred/0.png 9 3 0.5\nred/1.png 7 8 1.5"
+    assert read(write(text), "regress") == (["target"], [("red/0.png", (0.5,)), ("red/1.png", (1.5,))])
+
+
+@pytest.mark.parametrize(
+    ("cells", "names", "targets"),
+    [
+        (("[0, 1, 0]", "[1. 0. 1.]"), ["0", "1", "2"], [(1,), (0, 2)]),
+        (("[0 3]", "[3]"), ["0", "3"], [(0, 1), (1,)]),
+        (("('a', 'é')", r'["\u00e9"]'), ["a", "é"], [(0, 1), (1,)]),
+    ],
+)
+def test_lists_as_programs_print_them(rows, cells, names, targets):
+    pd.DataFrame({"image": ["red/0.png", "red/1.png"], "tags": cells}).to_csv("t.csv", index=False)
+    found, items = read("t.csv", "multilabel")
+    assert (found, [target for _, target in items]) == (names, targets)
+
+
+def test_splits_share_a_decimal_mark_and_odd_ones_are_left_out(rows, caplog):
+    cells = zip(("1.200,5", "7", "1.200", "3", "4"), ("train", "train", "dev", "test", ""), strict=True)
+    text = lines(((at, *each) for at, each in enumerate(cells)), "red/{}.png;{};{}\n", "image;y;split\n")
+    splits = both_splits(write(text), None, Request(kind_named("regress").targets, TINY))
+    assert (splits.train.known_targets(), splits.val.known_targets()) == ([(1200.5,), (7,)], [(1200,)])
+    assert "not train, val or test: 6" in caplog.text
+
+
+def test_predictions_replace_only_predictions(rows):
+    model, labels = tnt.TNT(TINY), write("image,label\nred/0.png,a")
+    with pytest.raises(ValueError, match="so it is kept"):
+        tnt.predict(model, "red/0.png", csv=labels)
+    for photo in ("red/0.png", "red/1.png"):
+        tnt.predict(model, photo, csv="answers.csv")
+    assert pd.read_csv("answers.csv")["path"].tolist() == ["red/1.png"]

@@ -14,7 +14,8 @@ from tnt.integrations.timm import to_timm_state_dict
 
 
 def test_timm_creates_our_models_and_keeps_its_own():
-    assert timm.list_models("tnt_vision_*") == ["tnt_vision_b", "tnt_vision_nano", "tnt_vision_s", "tnt_vision_ti"]
+    assert timm.list_models("tnt_vision_*") == [f"tnt_vision_{size}" for size in ("b", "mini", "nano", "s", "ti")]
+    assert len(timm.create_model("tnt_vision_mini", features_only=True).feature_info.channels()) == 2
     assert timm.models.model_entrypoint("tnt_s_patch16_224").__module__ == "timm.models.tnt"
     model = timm.create_model("tnt_vision_nano", num_classes=7, img_size=48, drop_path_rate=0.1)
     assert isinstance(model, tnt.TNT) and model.num_classes == 7

@@ -165,3 +165,19 @@ def test_trainer_accepts_a_bare_model(tmp_path):
     before = model(IMAGES)
     hf.Trainer(model, hf.TrainingArguments(str(tmp_path), use_cpu=True, report_to=[]))
     close(model.eval()(IMAGES), before)
+
+
+def test_both_configs_are_saved_as_they_were_changed(tmp_path):
+    wrapped = tnt.integrations.transformers.from_tnt(model_for("classify"))
+    wrapped.tnt.reset_classifier(2)
+    wrapped.save_pretrained(tmp_path)
+    same_weights(tnt.load(tmp_path), wrapped.tnt)
+    wrapped.config.id2label = {0: "x", 1: "y"}
+    wrapped.save_pretrained(tmp_path)
+    assert tnt.load(tmp_path).config.labels == wrapped.tnt.config.labels == ("x", "y")
+
+
+def test_the_labels_show_the_problem_as_for_transformers_own_models():
+    wrapped, labels = from_tnt(model_for("classify")), TASKS["multilabel"][1].float()
+    output = wrapped(IMAGES.double(), labels)
+    close(output.loss, F.binary_cross_entropy_with_logits(output.logits, labels))

@@ -85,3 +85,13 @@ def test_windows_put_a_pointwise_model_together_again(size):
     parts = [logits.clone() for _, logits in strips(lambda batch: 2 * batch, Prepared(image), TINY)]
     close(torch.cat(parts, dim=1), 2 * image)
     assert max(part.shape[1] for part in parts) <= 16
+
+
+def test_an_interval_holds_its_score_with_many_small_classes():
+    from tnt.analysis.report import intervals
+
+    task, targets = task_of(TINY.replace(num_classes=300)), torch.arange(900) % 300
+    logits = torch.randn(900, 300, generator=torch.Generator().manual_seed(0)) + 3.5 * torch.eye(300)[targets]
+    rows = task.measure(logits, targets.tolist())
+    low, high = intervals(task, rows)["macro_f1"]
+    assert low < task.scores(rows)["macro_f1"] < high < low + 0.1

@@ -83,3 +83,16 @@ def test_the_overview_measures_the_crop(photos):
     facts = tnt.inspect_data(photos, model=tiny(img_size=(10, 4)))
     assert (facts["shrink"], facts["cropped"]["median"]) == (2, pytest.approx(2 / 3))
     assert any("--fit" in each for each in facts["warnings"])
+
+
+def test_a_limited_validation_shows_every_class():
+    from tnt.data.labels import Request
+    from tnt.data.splits import one_split
+    from tnt.tasks.classify import OneClass
+    from tnt.training.evaluation import _spread
+
+    class Items(list):
+        targets = (0, 1, *[0] * 97, 2)
+
+    split, _ = one_split(Items((None, label) for label in Items.targets), Request(OneClass, tnt.TNTConfig()))
+    assert sorted(Items.targets[at] for at in _spread(split, 5)) == [0, 0, 0, 1, 2]

@@ -95,3 +95,15 @@ def test_trackers_hear_of_each_epoch(photos, tmp_path):
     losses = [json.loads(line)["ema"]["loss"] for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
     logged = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload().Scalars("ema/loss")
     assert [each["ema/loss"] for each in heard] == losses == pytest.approx([each.value for each in logged])
+
+
+def test_a_short_imagenet_run_warms_up_and_reports_the_rates_it_used(tmp_path, caplog):
+    data, rates = [(PHOTO.rotate(at), at % 2) for at in range(8)], []
+    options = {"recipe": "imagenet", "epochs": 2, "lr": 1e-3, "rand_augment": 15}
+    tnt.train(data, tmp_path, model=tiny(), callback=lambda values: rates.append(values["train/lr"]), **options)
+    assert rates == pytest.approx([1e-6, 0.505e-3])
+    assert "torchvision's is used" in caplog.text
+    with pytest.raises(ValueError, match="was started with"):
+        tnt.train(data, tmp_path, resume=True, overrides={"pool": "mean"})
+    with pytest.raises(ValueError, match="cooldown needs"):
+        resolve({"cooldown": 1}, 100, 384, False, 1)

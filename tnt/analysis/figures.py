@@ -16,6 +16,7 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import center_crop
 
 from tnt._drawing import literal
+from tnt._extras import require
 from tnt.analysis.attention import record
 from tnt.analysis.attribution import attribute, output_index
 from tnt.data.transforms import preprocess, visible
@@ -29,10 +30,9 @@ from tnt.tasks import task_of
 
 def plot_sentence_maps(model: TNT, image: object, layers: Sequence[int] | None = None, channels: int = 6) -> Figure:
     """A row per layer: some channels of the sentence map, then a t-SNE of all of them. Needs scikit-learn."""
-    try:
-        from sklearn.manifold import TSNE
-    except ImportError:
-        raise ImportError("the t-SNE needs another package: pip install scikit-learn") from None
+    require("sklearn", "sklearn", "the t-SNE")
+    from sklearn.manifold import TSNE
+
     view = _View(model, image)
     layers = view.layers(layers, range(len(model.blocks)))
     figure, grid = _panels(len(layers), channels + 1, 1.7)

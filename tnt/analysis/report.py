@@ -56,12 +56,18 @@ def write_report(path: Path, task: Task, rows: Rows, result: Document, split: Sp
 
 
 def intervals(task: Task, rows: Rows) -> dict[str, np.ndarray]:
-    """Each score's 95% interval, from drawing the images again with replacement."""
+    """Each score's 95% interval, from drawing the images again with replacement.
+
+    It is moved so that the draws' median is the score, since a mean over many small classes is lower in every draw.
+    """
     count, generator = len(rows["loss"]), torch.Generator().manual_seed(0)
     resamples = max(40, min(_RESAMPLES, _RESAMPLED_VALUES // sum(map(torch.numel, rows.values()))))
     draws = (torch.randint(count, (count,), generator=generator) for _ in range(resamples))
     scores = [task.scores({key: values[draw] for key, values in rows.items()}) for draw in draws]
-    return {name: np.quantile([each[name] for each in scores], (0.025, 0.975)) for name in task.metrics}
+    found = {name: np.quantile([each[name] for each in scores], (0.025, 0.5, 0.975)) for name in task.metrics}
+    whole = task.scores(rows)
+    moved = {name: each[::2] + whole[name] - each[1] for name, each in found.items()}
+    return {name: each.clip(0, 1) if task.metrics[name].is_share else each for name, each in moved.items()}
 
 
 def _gallery(task: Task, rows: Rows, split: Split, forward: Forward) -> list[tuple[str, str, list[str]]]:

@@ -89,39 +89,21 @@ def predict(
         top_k: Classes per image.
         batch_size: Images read at a time.
     """
-    from tnt.deploy import writing
     from tnt.deploy.prediction import predict_files
+    from tnt.deploy.writing import Answers
 
     photos, network = _Photos(paths), open_for_use(model)
-    if (out and not network.config.is_dense) or (overlay and not out):
-        raise ValueError("--out takes a segmenter's masks, and --overlay needs it. For a table, use --csv")
-    if csv and csv.suffix.lower() != ".csv":
-        raise ValueError(f"{csv}: the name must end in .csv")
-    task, rows = task_of(network.config), []
-    places = writing.mask_paths(photos.files, out, overlay) if out else {}
+    task = task_of(network.config)
+    answers = Answers(task, photos.files, csv, out, overlay)
     with running.optimized(network) as fast:
         for path, result in photos.sound(predict_files(fast, photos.files, top_k, batch_size)):
-            if out:
-                for place, picture in zip(
-                    places[path], task.prediction_images(result, path if overlay else None), strict=True
-                ):
-                    writing.write_image(place, picture)
-            if csv:
-                rows.append((path, task.prediction_cells(result)))
+            answers.add(path, result)
             if json:
-                print(
-                    to_json(
-                        {
-                            "path": path,
-                            **task.prediction_json(result),
-                            **({"mask": str(places[path][0])} if out else {}),
-                        }
-                    )
-                )
+                mask = {"mask": str(answers.places[path][0])} if out else {}
+                print(to_json({"path": path, **task.prediction_json(result), **mask}))
             else:
                 say(f"{path}: {task.describe_prediction(result)}")
-    if csv:
-        writing.write_csv(csv, rows)
+    answers.finish()
     return photos.status
 
 

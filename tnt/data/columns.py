@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tnt._text import listing
+from tnt._text import listing, log
 from tnt.data.images import SUFFIXES
 from tnt.data.labels import Cell, Request, folded
 
 _IMAGES = ("image", "img", "pixel values", "file name", "filename", "file", "path", "image path", "filepath", "photo")
 _LABELS = ("label", "labels", "class", "cls", "target", "targets", "category", "tags", "class name", "y")
-_MASKS = ("mask", "masks", "mask path", "mask file", "annotation", "segmentation", "label", "labels", "target")
+_MASKS = ("mask", "masks", "mask path", "mask file", "annotation", "segmentation", "label", "labels", "target", "gt")
 
 
 class Columns(NamedTuple):
@@ -38,7 +38,12 @@ def choose(sample: Mapping[str, Sequence[Cell]], images: Sequence[str], request:
         words = _MASKS if request.targets.per_pixel else _LABELS
         named = [name for word in words for name in others if folded(name) == word]
         fitting = [name for name in others if request.targets.fits(sample[name])]
-        label = others if len(others) == 1 else fitting if len(fitting) > 1 else named[:1] or fitting
+        is_coordinate = len(fitting) > 1 and list(map(folded, named)) == ["y"]
+        label = others if len(others) == 1 else fitting if is_coordinate else named[:1] or fitting
+        if label and request.usual[1:] and not any(name.isdecimal() for name in (*label, *request.usual[1:])):
+            log.warning(
+                "%s lacks %s, so the labels are taken from %s", origin, *map(listing, (request.usual[1:], label))
+            )
     if not label:
         raise ValueError(f"{origin}: say which column holds the labels with --label. It has {_shown(headers)}")
     if len(label) > 1 and not request.targets.several_columns:
@@ -72,7 +77,9 @@ def is_image_name(value: Cell) -> bool:
 def refuse_columns(request: Request, what: object) -> None:
     """For sources that have none. Columns named for the training data do not bind its validation data."""
     if request.names is None and (request.image or request.label or request.group):
-        raise ValueError(f"--image, --label and --group name a table's columns, and {what} is no table")
+        raise ValueError(
+            f"--image, --label and --group name a table's columns, and {what} is no table. Give the table's own path"
+        )
 
 
 def _usual(headers: Sequence[str], names: Sequence[str], allowed: Sequence[str]) -> list[str]:

@@ -24,6 +24,9 @@ def fitted(config: TNTConfig, splits: Splits) -> TNTConfig:
         config = config.replace(in_chans=max(bands))
     if seen.is_prepared:
         return _for_tensors(config, splits, np.concatenate(extents))
+    if splits.train.source.runs_user_code and bands <= {1, 3} and np.nanmin(np.concatenate(extents)) >= 0:
+        for white in (white for white in (1.0, 255.0) if white / 16 < np.nanmax(np.concatenate(extents)) <= white):
+            return config.replace(value_range=[(0.0, white)])  # photos, however dark, that a Dataset gives as arrays
     ranges = [_range(np.concatenate(extents))] if bands <= {1, 3} else list(map(_range, np.swapaxes(extents, 0, 1)))
     return config.replace(value_range=ranges)
 
@@ -48,7 +51,8 @@ def _for_tensors(config: TNTConfig, splits: Splits, extents: np.ndarray) -> TNTC
         log.info("the dataset's tensors are %dx%d, so that is the model's size", size[1], size[0])
         config = config.replace(img_size=size)
     low, high = np.nanmin(extents), np.nanmax(extents)
-    known = splits.train.source.normalization
+    shown = splits.train.source.preprocessing or {}
+    known = (shown["mean"], shown["std"]) if "mean" in shown else None
     scales = [((0.0,), (1.0,)), (config.mean, config.std), ((0.5,), (0.5,)), _IMAGENET, ((0.0,), (1 / 255,))]
     fitting = [
         (mean, std)
@@ -67,4 +71,4 @@ def _for_tensors(config: TNTConfig, splits: Splits, extents: np.ndarray) -> TNTC
         )
     elif not known and (mean, std) != (config.mean, config.std):
         log.warning("the dataset's tensors seem normalised with mean %s and deviation %s, so photos will be", mean, std)
-    return config.replace(mean=mean, std=std)
+    return config.replace(**{**shown, "mean": mean, "std": std})

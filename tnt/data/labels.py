@@ -35,6 +35,7 @@ class Request(NamedTuple):
     group: str | None = None
     usual: tuple[str, ...] = ()  # those of training, the image's first, which serve where the user named none
     names: Sequence[str] | None = None  # the outputs, where a model or the training split has settled them
+    like: Any = None  # the training split's `Targets`, whose way of reading holds for the validation split
     by_name: bool = True  # False if these are only numbers, so that a Dataset's classes may stand in their place
 
 

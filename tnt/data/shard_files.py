@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import fsspec
 
+from tnt._extras import require
 from tnt.data.images import SUFFIXES as IMAGE_SUFFIXES
-from tnt.data.tables import require
 
 SUFFIXES = (".parquet", ".tar", ".tar.gz", ".tgz")
 MOST_BYTES = 2**30  # in one block
@@ -135,4 +135,5 @@ def _samples(tar: tarfile.TarFile, with_images: bool) -> Iterator[tuple[int, Rec
 def _whole(offset: int, record: Record, key: tuple[str, str] | None) -> Iterator[tuple[int, Record]]:
     """An image without fields is labelled by its folder, as in an archive of class folders."""
     if key and "image" in record:
-        yield offset, record if len(record) > 1 else {**record, "folder": posixpath.basename(key[0])}
+        above, folder = posixpath.split(key[0])
+        yield offset, record if len(record) > 1 else {**record, "folder": folder, "split": posixpath.basename(above)}

@@ -87,7 +87,7 @@ def both_splits(data: object, val: object, request: Request) -> Splits:
     """Without `val`, and without a validation split in `data`, a share is held out."""
     source, other = kind_of(data, request.targets).open_whole(data, request, val)
     if val is not None:
-        other = kind_of(val, request.targets).open(val, request._replace(names=source.names, usual=source.columns))
+        other = kind_of(val, request.targets).open(val, source.for_validation(request))
     if val is data and not isinstance(source, Listed):
         raise ValueError("val is the training set itself: give other images, or leave val out")
     listed = [each for each in (source, other) if isinstance(each, Listed)]
@@ -174,7 +174,7 @@ def _apart(train: Split, val: Split, first: Survey, second: Survey) -> Split:
     if pairs := lookalikes(first.thumbnails[train.indices], second.thumbnails[kept]):
         log.warning(
             "%d validation images look like copies of training images, which flatters the scores: %s. "
-            "--group keeps related images on one side",
+            "A table's --group keeps related images on one side",
             len(pairs),
             listing((f"{theirs.where(kept[a])} ~ {ours.where(train.indices[b])}" for a, b in pairs), 3),
         )

@@ -55,7 +55,8 @@ class Survey:
 def survey(image_at: Callable[[int], object], indices: Sequence[int], workers: int = 0) -> Survey:
     count, at = len(indices), 0
     found = Survey([b""] * count, np.zeros((count, 2), np.int32), np.zeros((count, THUMBNAIL**2), np.uint8), {}, {})
-    job, chunks = partial(_inspect, image_at), [indices[start : start + _CHUNK] for start in range(0, count, _CHUNK)]
+    size = min(count // 100 + 1, _CHUNK)
+    job, chunks = partial(_inspect, image_at), (indices[start : start + size] for start in range(0, count, size))
     with loading([job], workers) as loader, progress("checking", count, "image") as advance:
         for results in loader.map(job, chunks):
             for facts in results:

@@ -3,13 +3,14 @@
 import csv
 import io
 import re
+import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from tnt._extras import require
 from tnt._text import listing, log
 from tnt.data.columns import is_image_name
 from tnt.data.labels import Cell, cell
@@ -20,6 +21,7 @@ _SEPARATORS = ("\t", ";", "|", ",", r"\s+", r"\s{2,}")  # of those that fit equa
 _SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".lst", ".json", ".parquet", *_JSON_LINES, *_SHEETS)
+Layout = Literal["named", "cells", "aligned"]  # the format names the columns; or it may not; nor mark an empty cell
 
 
 class Grid(NamedTuple):
@@ -32,12 +34,12 @@ def read_table(path: Path, is_path: Callable[[Cell], bool]) -> Grid:
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"{path} is over 1 GiB, too much to hold in memory: store such data as Parquet or tar shards")
     try:
-        frames, has_header = _frames(path)
+        frames, layout = _frames(path)
     except (ImportError, OSError, MemoryError):
         raise
     except Exception as error:  # parsers raise all kinds on damaged files
         raise ValueError(f"cannot read {path} as a table: {str(error).strip()}") from None
-    grids = {name: _grid(frame, has_header, is_path, path) for name, frame in frames.items()}
+    grids = {name: _grid(frame, layout, is_path, path) for name, frame in frames.items()}
     usable = [name for name, grid in grids.items() if grid.images] or list(grids)[:1]
     if len(usable) > 1:
         log.warning("%s: read the sheet %s, and left out %s", path, usable[0], listing(usable[1:]))
@@ -52,29 +54,24 @@ def read_text(path: Path) -> str:
     return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
-def require(package: str, extra: str, what: object) -> None:
-    if not find_spec(package):
-        raise ImportError(f"{what} needs the {extra} extra: pip install 'tnt-vision[{extra}]', or {package} alone")
-
-
-def _frames(path: Path) -> tuple[dict[str, Any], bool]:
-    """Each sheet, and whether the format itself names the columns."""
+def _frames(path: Path) -> tuple[dict[str, Any], Layout]:
+    """Each sheet."""
     import pandas as pd
 
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         require("pyarrow", "tables", path)
-        return {"": pd.read_parquet(path)}, True
+        return {"": (frame := pd.read_parquet(path)).reset_index(drop=frame.index.dtype.kind == "i")}, "named"
     if suffix in _SHEETS:
         require("python_calamine", "tables", path)
-        return pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine"), False
+        return pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine"), "cells"
     text = read_text(path)
     if "\0" in text or not text.strip():
         raise ValueError("it holds no text" if text.strip() else "it is empty")
     if suffix in (".json", *_JSON_LINES) or text.lstrip().startswith('{"'):
         lines = not text.lstrip().startswith("[")
         options: dict[str, Any] = {"dtype": False, "convert_dates": False, "convert_axes": False, "precise_float": True}
-        return {"": pd.read_json(io.StringIO(text), lines=lines, **options)}, True
+        return {"": pd.read_json(io.StringIO(text), lines=lines, **options)}, "named"
     top = [line.strip(" \n") for line in islice(io.StringIO(text, newline=None), _TOP)]
     splits = {each: [_split(line, each) for line in top if line] for each in _SEPARATORS}
     separator = max(splits, key=lambda each: _fit(splits[each]))
@@ -83,7 +80,7 @@ def _frames(path: Path) -> tuple[dict[str, Any], bool]:
     engine = "python" if separator == r"\s{2,}" else "c"
     buffer = io.StringIO(text, newline=None)
     frame = pd.read_csv(buffer, sep=separator, names=range(width), skipinitialspace=True, engine=engine, **options)
-    return {"": frame}, False
+    return {"": frame}, "aligned" if separator.startswith(r"\s") else "cells"
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -101,25 +98,42 @@ def _fit(rows: list[list[str]]) -> tuple[int, int]:
     return max(Counter(map(len, with_image)).values(), default=0), max(Counter(map(len, rows)).values(), default=0)
 
 
-def _grid(frame: Any, has_header: bool, is_path: Callable[[Cell], bool], path: Path) -> Grid:
+def _grid(frame: Any, layout: Layout, is_path: Callable[[Cell], bool], path: Path) -> Grid:
     frame = frame.astype(object).where(frame.notna(), None)
     columns = [[cell(value) for value in values.tolist()] for _, values in frame.items()]
     filled = [sum(value is not None for value in row) for row in zip(*columns, strict=True)]
     rows = [at for at, count in enumerate(filled) if count]
     found = [[at for at in rows[:_TOP] if is_path(column[at])] for column in columns]
     images = [index for index, hits in enumerate(found) if hits and 2 * len(hits) >= max(map(len, found))]
-    header: Sequence[Cell] | None = [cell(name) for name in frame.columns] if has_header else None
-    if not has_header and rows:
-        # The header is the fullest row above the first image. What stands above it is a title.
+    header: Sequence[Cell] | None = [cell(name) for name in frame.columns] if layout == "named" else None
+    if header is None and rows:
+        # The header is the nearest row above the first image that is as full as the data. Above it is a title.
         paths, first = (columns[images[0]], found[images[0]][0]) if images else (None, rows[0] + 1)
-        above = [at for at in rows if at < first and filled[at] > 1 and (paths is None or paths[at] is not None)]
-        top = max(reversed(above), key=filled.__getitem__, default=None)
+        above = [
+            at for at in rows if at < first and filled[at] > 1 and (paths is None or paths[at] is not None or at == 0)
+        ]
+        width = max(filled[first : first + _TOP], default=0)
+        top = max(reversed(above), key=lambda at: min(filled[at], width), default=None)
         header = None if top is None else [column[top] for column in columns]
         rows = [at for at in rows if at >= (first if top is None else top + 1)]
         if paths and (notes := {at for at in rows if _is_note(paths[at], filled[at], top and paths[top], is_path)}):
             log.warning("%s: left out rows that hold no data: %s", path, listing(at + 1 for at in sorted(notes)))
             rows = [at for at in rows if at not in notes]
+        if layout == "aligned" and (
+            short := [at + 1 for at in rows if 1 < filled[at] < statistics.mode(filled[first : first + _TOP] or [0])]
+        ):
+            raise ValueError(f"{path}: rows {listing(short)} lack a cell, and spaces do not show which: fill it in")
+        for at in (at for column in columns for at in rows if _swallowed_rows(column[at])):
+            raise ValueError(f"{path}: a stray quote in row {at + 1} joins the rows after it into one cell: remove it")
     return _named([[column[at] for at in rows] for column in columns], header, rows, images, path)
+
+
+def _swallowed_rows(value: Cell) -> bool:
+    return (
+        isinstance(value, str)
+        and "\n" in value
+        and any(map(is_image_name, re.split(r"[\s,;|]", value.partition("\n")[2])))
+    )
 
 
 def _is_note(value: Cell, filled: int, heading: Cell, is_path: Callable[[Cell], bool]) -> bool:
@@ -139,8 +153,7 @@ def _named(
         if (
             heading is None
             and index > max(images, default=0)
-            and len(used) < len(column)
-            and (header or len(named) > 1)
+            and (not any(header[index:]) if header else len(used) < len(column) and len(named) > 1)
         ):
             raise ValueError(
                 f"{path}: these rows have more cells than the others: {listing(rows[at] + 1 for at in used)}. "

@@ -1,14 +1,16 @@
 """Scientific images: more than 8 bits, floats or many bands. They keep their values until the model's range applies."""
 
 import struct
-from collections.abc import Sequence
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 MAX_PIXELS = 250_000_000
 _MOST_BANDS = 512
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+_PLAIN, _PALETTE = (0, 1, 2, 32803, 34892), 3  # TIFF's kinds of pixel: greys, RGB and a sensor's own; and indices
 _ALPHA = (1, 2)  # TIFF's extra samples: multiplied into the colours, or not
 # By EXIF orientation: whether to swap the axes, then the steps along each.
 _UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
@@ -31,14 +33,15 @@ class Values(NamedTuple):
         return np.array([np.quantile(band, (0.001, 0.999)) if len(band) else (np.nan, np.nan) for band in finite])
 
     def scaled(self, ranges: Sequence[tuple[float, float]], channels: int) -> np.ndarray:
-        """Float32 with black at 0 and white at 1. What lies beyond them is kept, up to as far again."""
+        """Float32 with black at 0 and white at 1. Beyond -1 and 2 the scale is logarithmic, so hot spots differ."""
         array = self._bands(channels)
         low, high = np.array(ranges or [(0, self._known_white())]).T
         if len(low) > 1 and array.shape[2] != len(low):
             raise ValueError(f"it has {array.shape[2]} bands, and the model takes {channels}")
         exact = np.result_type(array.dtype, np.float32)
         array = ((array - low.astype(exact)) / (high - low).astype(exact)).astype(np.float32, copy=False)
-        array = np.nan_to_num(array, copy=False).clip(-1, 2)
+        beyond = np.nan_to_num(array, copy=False) - array.clip(-1, 2)
+        array = array.clip(-1, 2) + np.arcsinh(beyond).clip(-8, 8)
         return array @ _LUMA if array.shape[2] > channels else array
 
     def to_8_bits(self) -> np.ndarray:
@@ -77,10 +80,10 @@ def is_tiff(file: BinaryIO) -> bool:
     return file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def read_values(file: BinaryIO) -> Values | np.ndarray | None:
-    """None for what Pillow reads exactly. A bare array holds ordinary 8-bit grey or RGB."""
+def read_values(file: BinaryIO, raw: bool = False) -> Values | np.ndarray | None:
+    """None for what Pillow reads exactly. A bare array is 8-bit grey or RGB. `raw` keeps alpha and no-data values."""
     if is_tiff(file):
-        return _read_tiff(file)
+        return _read_tiff(file, raw)
     file.seek(0)
     header = file.read(26)
     if header.startswith(b"\x89PNG") and header[24:] in (b"\x10\2", b"\x10\4", b"\x10\6"):  # 16 bits, not plain grey
@@ -89,43 +92,60 @@ def read_values(file: BinaryIO) -> Values | np.ndarray | None:
         width, height = struct.unpack(">II", header[16:24])
         require_size(width * height)
         array = imagecodecs.png_decode(header + file.read())
-        return Values(array if array.shape[2] == 3 else _on_white(array, 65535, False), 65535)
+        return Values(array if raw or array.shape[2] == 3 else _on_white(array, 65535, False), 65535)
     return None
 
 
 def tiff_layout(file: BinaryIO) -> tuple[tuple[int, int], int]:
     """The upright height and width, and the orientation."""
-    import tifffile
-
-    file.seek(0)
-    with tifffile.TiffFile(file, name="image.tif", _multifile=False) as tiff:
-        page = tiff.series[0].keyframe
-        size, orientation = (page.imagelength, page.imagewidth), page.tags.valueof("Orientation")
+    with _picture(file) as (series, axes):
+        size = series.shape[axes.index("Y")], series.shape[axes.index("X")]
+        orientation = series.keyframe.tags.valueof("Orientation")
     orientation = int(orientation) if orientation in _UPRIGHT else 1
     return (size[::-1] if orientation > 4 else size), orientation
 
 
-def _read_tiff(file: BinaryIO) -> Values | np.ndarray | None:
+@contextmanager
+def _picture(file: BinaryIO) -> Iterator[tuple[Any, str]]:
+    """The first series of pages that is no preview, and its axes."""
     import tifffile
 
-    file.seek(0)
-    with tifffile.TiffFile(file, name="image.tif", _multifile=False) as tiff:
-        if not tiff.series:
-            raise ValueError("it is damaged: it holds no image")
-        series, page = tiff.series[0], tiff.series[0].keyframe
-        if page.photometric > 2 or page.bitspersample < 8:  # palettes, inks, video colours and line art
-            return None
+    for options in ({}, {"is_shaped": False, "is_imagej": False, "is_ome": False}):
+        file.seek(0)
+        with tifffile.TiffFile(file, name="image.tif", _multifile=False, **options) as tiff:
+            try:
+                found = [level for series in tiff.series for level in series.levels]
+            except ValueError:  # a description that only resembles metadata
+                continue
+            if found:
+                series = min(found, key=lambda each: each.keyframe.is_reduced)
+                # An array of (height, width, bands) is saved as a page for each row.
+                is_bands_last = series.axes == "QYX" and 2 * series.shape[2] < min(series.shape[:2])
+                yield series, "YXQ" if is_bands_last else series.axes
+                return
+    raise ValueError("it is damaged: it holds no image")
+
+
+def _read_tiff(file: BinaryIO, raw: bool) -> Values | np.ndarray | None:
+    with _picture(file) as (series, axes):
+        page = series.keyframe
         require_size(page.imagelength * page.imagewidth)
+        orientation = page.tags.valueof("Orientation")
+        if page.photometric == _PALETTE and (page.bitspersample > 8 or (page.parent.is_bigtiff and not raw)):
+            indices = upright(page.asarray(), orientation)
+            return Values(indices[..., None], None) if raw else (page.colormap.T[indices] >> 8).astype(np.uint8)
+        if page.photometric not in _PLAIN or page.bitspersample < 8:  # palettes, inks, video colours and line art
+            return None
         # Channels, samples and the unnamed axis of a saved array are bands. Of times and depths the first is read.
         is_colour = page.photometric == 2
         bands = "CS" if is_colour else "CSQ"
-        if set(series.axes) & set(bands) <= {"S"}:
+        if set(axes) & set(bands) <= {"S"}:
             array, axes = page.asarray(), page.axes
         else:
             require_size(series.size // 16)
-            array, axes = series.asarray(), series.axes
-        orientation = page.tags.valueof("Orientation")
-        no_data = page.nodata if "GDAL_NODATA" in page.tags else None
+            array = series.asarray()
+        stated = "" if raw else page.tags.valueof("GDAL_NODATA", "")
+        no_data = page.nodata if stated and (page.nodata or not stated.strip("0.+- ")) else None  # 0 if it does not fit
     array = array[tuple(slice(None) if axis in "YX" + bands else 0 for axis in axes)]
     axes = "".join(axis for axis in axes if axis in "YX" + bands)
     array = np.moveaxis(array, (axes.index("Y"), axes.index("X")), (0, 1))
@@ -139,7 +159,13 @@ def _read_tiff(file: BinaryIO) -> Values | np.ndarray | None:
     if page.photometric == 0 and white:
         array = np.dstack([white - array[..., :1], array[..., 1:]])
     # Writers call any fourth band alpha, so a deep one counts as such only if it looks it.
-    if alpha in _ALPHA and white and array.shape[2] == colours + 1 and _looks_like_alpha(array[..., -1], white):
+    if (
+        alpha in _ALPHA
+        and white
+        and not raw
+        and array.shape[2] == colours + 1
+        and _looks_like_alpha(array[..., -1], white)
+    ):
         array = _on_white(array, white, multiplied=alpha == 1)
     if array.dtype == np.uint8 and array.shape[2] in (1, 3):
         return np.ascontiguousarray(array[..., 0] if array.shape[2] == 1 else array)

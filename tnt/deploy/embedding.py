@@ -2,31 +2,39 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tnt._files import StrPath
+from tnt.data.images import name_of
 from tnt.data.transforms import prepare
 from tnt.deploy.borrowing import evaluating, on_device_of
 from tnt.deploy.optimized import OptimizedTNT
 from tnt.deploy.prediction import Model, in_batches, require_finite
+from tnt.deploy.writing import write_embeddings
 from tnt.tasks._base import stacked
 
 
-def embed(model: Model, images: Iterable[object], batch_size: int = 32) -> Tensor:
+def embed(model: Model, images: Iterable[object], batch_size: int = 32, out: StrPath | None = None) -> Tensor:
     """What the model's head reads, for each of several photos as `tnt.preprocess` takes them: (photos, width).
 
-    For a segmenter it is the mean sentence of the photo at the model's size.
+    For a segmenter it is the mean sentence of the photo at the model's size. `out` is an .npz file to write.
     """
     if isinstance(images, str) or not isinstance(images, Iterable):
         raise TypeError("expected several photos: put the one in a list")
-    rows = []
-    for _, result in embed_each(model, images, batch_size):
+    rows, names = [], []
+    for image, result in embed_each(model, images, batch_size):
         if isinstance(result, ValueError):
             raise result
         rows.append(result)
-    return torch.stack(rows) if rows else torch.empty(0, model.config.pooled_dim)
+        names.append(str(name_of(image)))
+    vectors = torch.stack(rows) if rows else torch.empty(0, model.config.pooled_dim)
+    if out is not None:
+        write_embeddings(Path(out).expanduser(), names, vectors.numpy())
+    return vectors
 
 
 def embed_each(model: Model, images: Iterable[Any], batch_size: int) -> Iterator[tuple[Any, Any]]:

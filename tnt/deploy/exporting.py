@@ -8,12 +8,12 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from tnt._extras import require
 from tnt._files import StrPath, atomic
 from tnt._threads import taking_turns
 from tnt.deploy.prediction import require_described, require_finite
@@ -45,8 +45,8 @@ def export(model: TNT, path: StrPath, dtype: torch.dtype = torch.float32) -> flo
         raise ValueError(f"{path}: a .pt2 program cannot be int8: end the name in .onnx, or export in float32")
     if not isinstance(model, TNT):
         raise TypeError(f"expected a TNT, got {type(model).__name__}: give the model itself, not a copy or wrapper")
-    if write is _write_onnx and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise ImportError("ONNX export needs the onnx extra: pip install onnx onnxscript onnxruntime")
+    for package in ("onnx", "onnxscript", "onnxruntime") if write is _write_onnx else ():
+        require(package, "onnx", "ONNX export")
     if dtype == torch.int8 and _needs_two_files(model):
         raise ValueError(f"{path}: int8 export takes models of up to 2 GB in float32: export this one in float32")
     model = copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
@@ -92,6 +92,7 @@ def _staged(path: Path) -> Iterator[Path]:
 def _metadata(config: TNTConfig) -> dict[str, str]:
     names = ("in_chans", "mean", "std", "crop_fraction", "keep_aspect", "interpolation", "fit", "value_range")
     preprocessing = {"input_size": config.input_size, **{name: getattr(config, name) for name in names}}
+    preprocessing |= {"fit": "windows"} if config.is_dense else {}
     outputs = {"class_names": config.labels, "task": config.task, "thresholds": config.thresholds}
     return {key: json.dumps(value) for key, value in {**outputs, "preprocessing": preprocessing}.items()}
 

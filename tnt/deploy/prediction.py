@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tnt._files import StrPath
+from tnt.data.images import name_of
+from tnt.deploy import writing
 from tnt.deploy.borrowing import evaluating, on_device_of
 from tnt.model.config import TNTConfig
 from tnt.tasks import task_of
@@ -15,14 +18,21 @@ from tnt.tasks import task_of
 Model = Any  # a TNT, its optimised copy, or a wrapper that passes `config` on
 
 
-def predict(model: Model, image: object, top_k: int = 5) -> Any:
+def predict(
+    model: Model, image: object, top_k: int = 5, *, csv: StrPath | None = None, out: StrPath | None = None
+) -> Any:
     """The model's answer for one photo. `image` is anything that `tnt.preprocess` takes.
 
     By task: the likeliest (label, probability) pairs, best first; a dict of values; or a `mask` with its `shares`.
+    `csv` is a table to write it to, and `out` a folder for a segmenter's mask, as for the command.
     """
     require_head(model, top_k)
     task = task_of(model.config)
-    return task.predictions(task.outputs(partial(outputs_of, model), [task.input(image)]), top_k)[0]
+    [result] = task.predictions(task.outputs(partial(outputs_of, model), [task.input(image)]), top_k)
+    answers = writing.Answers(task, [str(name_of(image))], csv, out)
+    answers.add(str(name_of(image)), result)
+    answers.finish()
+    return result
 
 
 def predict_files(model: Model, paths: Iterable[str], top_k: int, batch_size: int) -> Iterator[tuple[str, Any]]:
@@ -50,6 +60,8 @@ def in_batches(
 
 
 def require_head(model: Model, top_k: int) -> None:
+    if not isinstance(getattr(model, "config", None), TNTConfig):
+        raise TypeError(f"expected a TNT, got {type(model).__name__}. A transformers model holds its own as .tnt")
     if model.config.num_classes == 0:
         raise ValueError("the model has no head (num_classes=0), so it has no classes: train it first")
     if top_k < 1:

@@ -5,7 +5,6 @@ product are first evened out as in `accelerate/int8.py`, and each token is scale
 """
 
 import math
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ _LONGEST_RUN = 32  # the rotation is a float32 product here, so it is kept short
 
 def quantize(export: Path) -> bytes:
     """The serialised int8 form of a float32 export."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnx
     from onnxruntime.quantization import QuantType, quant_utils, quantize_dynamic
 
@@ -32,6 +30,7 @@ def quantize(export: Path) -> bytes:
         log.warning("the export stays float32: no layer of this model is %d wide, which int8 needs", _NARROWEST)
         return model.SerializeToString()
     del model.graph.value_info[:]
+    metadata = {each.key: each.value for each in model.metadata_props}
     quant_utils.add_pre_process_metadata(model)  # the exporter has already simplified the graph
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
@@ -44,7 +43,9 @@ def quantize(export: Path) -> bytes:
             weight_type=QuantType.QUInt8,  # signed weights would saturate on processors without VNNI
             extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
         )
-        return path.read_bytes()
+        model = onnx.load_from_string(path.read_bytes())
+    onnx.helper.set_model_props(model, metadata)  # without the quantiser's own, which are not JSON
+    return model.SerializeToString()
 
 
 def _even_out(graph: Any) -> list[str]:

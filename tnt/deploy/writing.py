@@ -2,17 +2,55 @@
 
 import csv
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from tnt._files import atomic
+from tnt._files import StrPath, atomic
 from tnt._text import listing, log, printable
 from tnt.data.folders import nfc
-from tnt.tasks._base import Cells
+from tnt.data.tables import read_text
+from tnt.tasks._base import Cells, Task
+
+_MARK = ("Software", "tnt")  # in a predicted mask, which alone may be replaced
+
+
+class Answers:
+    """Writes each photo's mask as it comes, and the table at the end. Never replaces a user's own file."""
+
+    def __init__(
+        self, task: Task, photos: Sequence[str], table: StrPath | None, out: StrPath | None, overlay: bool = False
+    ) -> None:
+        if (out and not task.config.is_dense) or (overlay and not out):
+            raise ValueError("--out takes a segmenter's masks, and --overlay needs it. For a table, use --csv")
+        self.task, self.overlay, self.table = task, overlay, Path(table).expanduser() if table else None
+        if self.table:
+            _require_no_other_table(self.table)
+        self.places = mask_paths(photos, Path(out).expanduser(), overlay) if out else {}
+        self.rows: list[tuple[str, Cells]] = []
+
+    def add(self, photo: str, prediction: object) -> None:
+        if self.places:
+            pictures = self.task.prediction_images(prediction, photo if self.overlay else None)
+            for place, picture in zip(self.places[photo], pictures, strict=True):
+                _write_image(place, picture)
+        if self.table:
+            self.rows.append((photo, self.task.prediction_cells(prediction)))
+
+    def finish(self) -> None:
+        if self.table:
+            write_csv(self.table, self.rows)
+
+
+def _require_no_other_table(path: Path) -> None:
+    if path.suffix.lower() != ".csv":
+        raise ValueError(f"{path}: the name must end in .csv")
+    if path.is_file() and path.stat().st_size and not re.match(r'\ufeff?"path"', read_text(path)):
+        raise ValueError(f"{path} is not a table of earlier predictions, so it is kept: choose another name")
 
 
 def write_csv(path: Path, rows: Sequence[tuple[str, Cells]]) -> None:
@@ -53,15 +91,24 @@ def mask_paths(photos: Sequence[str], folder: Path, overlays: bool) -> dict[str,
     inputs = {_key(os.path.realpath(photo)) for photo in photos}
     if lost := [path for each in paths.values() for path in each if _key(os.path.realpath(path)) in inputs]:
         raise ValueError(f"the masks would replace {listing(lost, 3)}, which is among the photos: choose another --out")
+    if lost := [each[0] for each in paths.values() if each[0].exists() and not _is_predicted(each[0])]:
+        raise ValueError(f"the masks would replace {listing(lost, 3)}, which tnt did not write: choose another --out")
     if renamed := [f"{photo} -> {each[0].name}" for photo, each in paths.items() if each[0].stem != Path(photo).stem]:
         log.warning("some photos share a stem, so their masks are numbered: %s", listing(renamed))
     return paths
 
 
-def write_image(path: Path, image: Image.Image) -> None:
+def _write_image(path: Path, image: Image.Image) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    text = PngImagePlugin.PngInfo()
+    text.add_text(*_MARK)
     with atomic(path) as partial:
-        image.save(partial)
+        image.save(partial, pnginfo=text)
+
+
+def _is_predicted(path: Path) -> bool:
+    with path.open("rb") as file:
+        return "\0".join(_MARK).encode() in file.read(4096)
 
 
 def _key(name: str) -> str:

@@ -39,7 +39,8 @@ def features(model: TimmTNT, out_indices: Any, feature_cls: Any) -> nn.Module:
     kind = _KINDS.get(feature_cls.lower() if isinstance(feature_cls, str) else feature_cls, feature_cls)
     if not isinstance(kind, type):
         raise ValueError(f"feature_cls must be 'getter', 'list', 'dict', 'hook', 'fx' or a class, got {feature_cls!r}")
-    return kind(model, model.prune_intermediate_layers(3 if out_indices is None else out_indices, prune_norm=True))
+    indices = min(3, model.config.depth) if out_indices is None else out_indices
+    return kind(model, model.prune_intermediate_layers(indices, prune_norm=True))
 
 
 class Pyramid(nn.Module):

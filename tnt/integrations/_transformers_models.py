@@ -11,7 +11,6 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling, ImageClass
 from tnt._files import Document
 from tnt.integrations._transformers_processor import IGNORED, TNTImageProcessor
 from tnt.model.config import TNTConfig
-from tnt.model.dense import FineLogits
 from tnt.model.layers import LayerScale
 from tnt.model.network import TNT
 from tnt.tasks import task_of
@@ -27,6 +26,8 @@ class TNTTransformersConfig(PretrainedConfig):
     model_type = "tnt"
 
     def __init__(self, tnt: Document | None = None, **settings: Any) -> None:
+        if "format_version" in settings:
+            raise ValueError("this folder is from tnt.save: open it with from_tnt(tnt.load(folder))")
         self.tnt = tnt or to_entry(TNTConfig())
         config = parse(self.tnt, _ORIGIN).config
         if "id2label" not in settings and settings.get("num_labels", config.num_classes) == config.num_classes:
@@ -74,16 +75,35 @@ class TNTPreTrainedModel(PreTrainedModel):
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *rest: Any, **options: Any) -> None:
         """Also writes the image processor, so that the folder is all that a pipeline needs."""
+        self._reconcile()
         super().save_pretrained(save_directory, is_main_process, *rest, **options)
         if is_main_process:
             self.image_processor.save_pretrained(save_directory)
+
+    def _reconcile(self) -> None:
+        """Gives each of the two configs what was changed in the other."""
+        ours, config = self.tnt.config, self.config
+        if ours != parse(config.tnt, _ORIGIN).config:
+            config.id2label, config.label2id = dict(enumerate(ours.labels)), {n: i for i, n in enumerate(ours.labels)}
+            config.problem_type = None if ours.task == "classify" else PROBLEM_TYPES.get(ours.task)
+        elif (theirs := config_in(vars(config), _ORIGIN)).num_classes == ours.num_classes:
+            self.tnt.config = theirs
+        else:
+            raise ValueError(f"the config has {theirs.num_classes} labels, and the head {ours.num_classes} outputs")
+        config.tnt = to_entry(self.tnt.config)
+
+    def _cast(self, pixel_values: Tensor) -> Tensor:
+        if self.config.output_hidden_states or self.config.output_attentions:
+            raise ValueError("hidden states and attention come from .tnt.forward_intermediates and tnt.analysis")
+        return pixel_values.to(self.dtype)
 
     def _init_weights(self, module: nn.Module) -> None:
         """For what `from_pretrained` did not find. A model that is being built has started its own weights."""
         if not self._is_built:
             return
-        if isinstance(module, FineLogits):
-            nn.init.zeros_(module.out.weight)
+        if module is getattr(getattr(self.tnt.head, "fine", None), "out", None):
+            nn.init.zeros_(module.get_parameter("weight"))
+            nn.init.zeros_(module.get_parameter("bias"))
         elif isinstance(module, LayerScale):
             nn.init.ones_(module.weight)
         elif isinstance(module, nn.Linear | nn.Conv2d | nn.LayerNorm):
@@ -104,7 +124,7 @@ class TNTModel(TNTPreTrainedModel):
         return config.replace(num_classes=0)
 
     def forward(self, pixel_values: Tensor, return_dict: bool | None = None) -> Any:
-        tokens: Any = self.tnt.forward_features(pixel_values)
+        tokens: Any = self.tnt.forward_features(self._cast(pixel_values))
         pooled: Any = self.tnt.forward_head(tokens, pre_logits=True)
         return self._returned(BaseModelOutputWithPooling(last_hidden_state=tokens, pooler_output=pooled), return_dict)
 
@@ -117,17 +137,20 @@ class TNTForImageClassification(TNTPreTrainedModel):
         return config.replace(pool="token", task="classify") if config.is_dense else config
 
     def forward(self, pixel_values: Tensor, labels: Tensor | None = None, return_dict: bool | None = None) -> Any:
-        logits = self.tnt(pixel_values)
+        logits = self.tnt(self._cast(pixel_values))
         loss: Any = None if labels is None else self._loss(logits.float(), labels)
         return self._returned(ImageClassifierOutput(loss=loss, logits=logits), return_dict)
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         config = self.tnt.config
+        if self.config.problem_type is None and (config.num_classes == 1 or labels.is_floating_point()):
+            # As in transformers' own classifiers.
+            self.config.problem_type = PROBLEM_TYPES["regress" if config.num_classes == 1 else "multilabel"]
         problem = self.config.problem_type or PROBLEM_TYPES["classify"]
         if problem == PROBLEM_TYPES["classify"] and config.num_classes > 1:
             return F.cross_entropy(logits, labels)
         if problem == PROBLEM_TYPES["classify"]:
-            raise ValueError("one output cannot choose among classes: set task='regress' or 'multilabel' in the config")
+            raise ValueError("one output cannot choose among classes: give another problem_type")
         if labels.numel() != logits.numel():
             raise ValueError(f"{problem} needs labels of shape {tuple(logits.shape)}, got {tuple(labels.shape)}")
         labels = labels.reshape(logits.shape).float()
@@ -147,6 +170,7 @@ class TNTForSemanticSegmentation(TNTPreTrainedModel):
         return config.replace(pool="none", task="segment", thresholds=(), output_mean=(), output_std=())
 
     def forward(self, pixel_values: Tensor, labels: Tensor | None = None, return_dict: bool | None = None) -> Any:
+        pixel_values = self._cast(pixel_values)
         is_whole = self.tnt.training or pixel_values.shape[2:] == self.tnt.config.input_size
         logits: Any = self.tnt(pixel_values) if is_whole else self._by_windows(pixel_values)
         loss: Any = None if labels is None else self._loss(logits.float(), labels.long())

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import BaseImageProcessor, BatchFeature
 
-from tnt.data.transforms import as_prepared, normalize, preprocess, to_picture
+from tnt.data.transforms import preprocess
 from tnt.model.config import TNTConfig
 from tnt.weights.transformers_config import PREPROCESSING, preprocessing_in
 
@@ -39,8 +39,12 @@ class TNTImageProcessor(BaseImageProcessor):
 
     def preprocess(self, images: Any, segmentation_maps: Any = None, return_tensors: Any = None) -> BatchFeature:  # type: ignore[override]
         """`images` is one or a list of whatever `tnt.preprocess` takes. A map holds a class index for each pixel."""
-        config = TNTConfig(in_chans=self.num_channels, **preprocessing_in(vars(self)))
-        pixels = [self._pixels(image, config) for image in _listed(images, axes=4)]
+        if off := [name for name, value in vars(self).items() if name.startswith("do_") and value is False]:
+            raise ValueError(f"{off[0]}=False is not supported: a float tensor is taken as it is")
+        config = TNTConfig(
+            in_chans=self.num_channels, pool="none" if self.keep_size else "token", **preprocessing_in(vars(self))
+        )
+        pixels = [preprocess(config, image) for image in _listed(images, axes=4)]
         if not pixels:
             raise ValueError("expected at least one image")
         batch = {"pixel_values": _stacked(pixels, 0)}
@@ -53,11 +57,6 @@ class TNTImageProcessor(BaseImageProcessor):
                 raise ValueError(f"segmentation_maps must hold indices at the photos' sizes, {wanted}, not {sizes}")
             batch["labels"] = _stacked(maps, IGNORED)
         return BatchFeature({name: each.numpy() for name, each in batch.items()}, tensor_type=return_tensors)
-
-    def _pixels(self, image: object, config: TNTConfig) -> Tensor:
-        if not self.keep_size or as_prepared(image, config) is not None:
-            return preprocess(config, image)
-        return normalize(to_picture(image, config), config)
 
     def post_process_semantic_segmentation(
         self, outputs: Any, target_sizes: Sequence[Sequence[int]] | None = None

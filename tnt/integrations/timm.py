@@ -6,6 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
+from tnt._extras import require
+
+require("timm", "timm", "this integration")
+
 from timm.models import (
     PretrainedCfg,
     generate_default_cfgs,

@@ -4,6 +4,11 @@ import inspect
 from typing import Any
 
 import torch
+
+from tnt._extras import require
+
+require("transformers", "transformers", "this integration")
+
 from transformers import (
     AutoConfig,
     AutoImageProcessor,

@@ -23,7 +23,8 @@ Ranges = Annotated[tuple[tuple[float, float], ...], Field(description="a sequenc
 Texts = Annotated[tuple[str, ...], Field(description="a sequence of strings")]
 Names = Annotated[tuple[str, ...] | None, Field(description="a sequence of strings, or None")]
 
-NO_OUTPUTS = {"class_names": None, "thresholds": (), "output_mean": (), "output_std": ()}  # what goes with a head
+# What goes with a head.
+NO_OUTPUTS = {"class_names": None, "thresholds": (), "output_mean": (), "output_std": (), "mask_codes": ()}
 
 
 @ignoring_use_cache
@@ -88,6 +89,7 @@ class TNTConfig:
     class_names: Names = field(default=None, repr=False)
     thresholds: Numbers = field(default=(), repr=False)  # the probability from which each label counts as present
     columns: Texts = ()  # of the table that it was trained on: the image's, then the labels'
+    mask_codes: Texts = field(default=(), repr=False)  # each class's value, or #rrggbb, in its training masks
     unlabelled: Text = "auto"  # which value or class its training masks left out
 
     def __post_init__(self) -> None:

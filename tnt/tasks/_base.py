@@ -147,6 +147,10 @@ class Task(ABC):
         """An example as RGB from 0 to 1."""
         return visible(image, self.config)
 
+    def colour_key(self) -> dict[str, np.ndarray]:
+        """What the colours that `picture` adds stand for."""
+        return {}
+
     @abstractmethod
     def figure_data(self, rows: Rows) -> list[list[float]]:
         """What `figure` needs, small enough for a checkpoint."""

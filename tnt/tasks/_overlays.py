@@ -19,8 +19,8 @@ def as_image(mask: np.ndarray) -> Image.Image:
 
 
 def overlay(photo: Image.Image, mask: np.ndarray) -> Image.Image:
-    """The first class and unlabelled pixels stay as they are."""
-    opacity = Image.fromarray(mask).point(lambda index: 0 if index in (0, UNLABELLED) else 130)
+    """The first class stays as it is, and unlabelled pixels turn pale."""
+    opacity = Image.fromarray(mask).point(lambda index: 130 if index else 0)
     return Image.composite(as_image(mask).convert("RGB"), photo, opacity)
 
 

@@ -1,8 +1,10 @@
 """Any number of labels for each image, each with its own probability and threshold."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor
 from tnt._files import Document
 from tnt._text import log
 from tnt.data.classes import Classes
-from tnt.data.labels import Cell, Labels, Request, Row, Targets, in_order_of
+from tnt.data.labels import Cell, Labels, Request, Row, Targets, cell, in_order_of
 from tnt.tasks._base import LOSS, Cells, Metric, Rows, Scores, Task
 from tnt.tasks._scoring import Prediction, distinct, in_words, ratio
 
@@ -29,7 +31,7 @@ class LabelSets(Targets):
     several_columns = True
 
     def __init__(self, labels: Labels, request: Request) -> None:
-        values = [row[0] for row in labels.rows()] if len(labels.columns) == 1 else []
+        values = [_as_list(row[0]) for row in labels.rows()] if len(labels.columns) == 1 else []
         self.are_vectors = _are_vectors(values, labels.vocabulary)
         self.classes: Classes | None = None
         if self.are_vectors or not values or (labels.vocabulary is None and self.fits(values)):
@@ -44,8 +46,8 @@ class LabelSets(Targets):
 
     def __call__(self, row: Row) -> Present:
         if self.classes:
-            return tuple(sorted({self.classes(each) for each in self._parts(row[0])}))
-        cells = row[0] if self.are_vectors else row
+            return tuple(sorted({self.classes(each) for each in self._parts(_as_list(row[0]))}))
+        cells = _as_list(row[0]) if self.are_vectors else row
         for at in self.order:
             if _flag(cells[at]) is None:
                 found = "empty" if cells[at] is None else repr(cells[at])
@@ -55,8 +57,6 @@ class LabelSets(Targets):
     def _parts(self, value: Cell) -> list[Cell]:
         if not isinstance(value, str):
             return [each for each in (value if isinstance(value, tuple) else [value]) if each is not None]
-        if value[0] + value[-1] in ("[]", "{}"):  # as JSON, Python and NumPy print lists
-            return ["".join(each) for each in re.findall(r"""'([^']+)'|"([^"]+)"|([^,\s][^,]*)""", value[1:-1])]
         return [part.strip() for part in value.split(self.separator) if part.strip()]
 
     @staticmethod
@@ -68,7 +68,18 @@ class LabelSets(Targets):
     @staticmethod
     def fits(cells: Sequence[Cell]) -> bool:
         filled = [each for each in cells if each is not None]
-        return bool(filled) and all(_flag(each) is not None for each in filled)
+        return 4 * sum(_flag(each) is not None for each in filled) > 3 * len(filled)
+
+
+def _as_list(value: Cell) -> Cell:
+    """Text that shows a list, as JSON, Python or NumPy print it, becomes a tuple."""
+    if not isinstance(value, str) or not re.fullmatch(r"\[.*\]|\{.*\}|\((['\"\d].*)?\)", value, re.DOTALL):
+        return value
+    with suppress(ValueError):
+        return cell(json.loads(value)) if value[0] == "[" else cell(json.loads(f"[{value[1:-1]}]"))
+    if re.fullmatch(r"[\d\s.,]*", value[1:-1]):
+        return tuple(cell(float(each)) for each in re.findall(r"\d+\.?\d*", value))
+    return tuple("".join(each).strip() for each in re.findall(r"""'([^']+)'|"([^"]+)"|([^,\s][^,]*)""", value[1:-1]))
 
 
 def _flag(value: Cell) -> bool | None:

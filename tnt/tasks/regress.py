@@ -33,7 +33,9 @@ class Numbers(Targets):
         self.names = list(request.names or self.columns)
         self.order = in_order_of(self.names, self.columns)
         rows = [] if self.are_vectors or labels.vocabulary == () else list(labels.rows())
-        self.marks = [_decimal_mark([row[at] for row in rows], name) for at, name in enumerate(self.columns)]
+        before = dict(zip(request.like.columns, request.like.marks, strict=True)) if request.like else {}
+        marks = ((_decimal_mark([row[at] for row in rows], name), name) for at, name in enumerate(self.columns))
+        self.marks: list[str] = [mark or before.get(name, ".") for mark, name in marks]
 
     def __call__(self, row: Row) -> Values:
         cells = row[0] if self.are_vectors else row
@@ -58,10 +60,11 @@ class Numbers(Targets):
         """Whole numbers that never repeat are more likely an index."""
         numbers = [_number(each, "," if "," in str(each) else ".") for each in cells if each is not None]
         is_index = len(numbers) > 2 and bool((np.diff(numbers) == 1).all())
-        return bool(numbers) and all(map(math.isfinite, numbers)) and not is_index
+        return 4 * sum(map(math.isfinite, numbers)) > 3 * len(numbers) and not is_index
 
 
-def _decimal_mark(cells: Sequence[Cell], column: str) -> str:
+def _decimal_mark(cells: Sequence[Cell], column: str) -> str | None:
+    """None if the cells do not show it."""
     texts = [each for each in cells if isinstance(each, str) and re.fullmatch(r"[-+\u2212\d.,eE\s']+", each)]
     commas = [text for text in texts if "," in text]
     points = any(re.search(r"\.(?!\d{3}(\D|$))|,.*\.", text) for text in texts)
@@ -71,7 +74,9 @@ def _decimal_mark(cells: Sequence[Cell], column: str) -> str:
             f"in column {column!r}, the comma of {commas[0]!r} could mark decimals or thousands: "
             "save the numbers with a decimal point and without grouping"
         )
-    return "." if grouped else ","
+    if not grouped and (pointed := [text for text in texts if re.search(r"^\D?0?\.\d{3}$", text)]):
+        raise ValueError(f"column {column!r} marks decimals both as in {commas[0]!r} and {pointed[0]!r}: use one way")
+    return "," if not grouped else "." if points or commas else None
 
 
 def _number(value: Cell, mark: str) -> float:

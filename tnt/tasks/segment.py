@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -65,7 +65,8 @@ class Segment(Task):
             raise ValueError("the training masks show fewer than two classes, so there is nothing to learn")
         if absent := [name for index, name in enumerate(names) if index not in found]:
             log.warning("no training mask shows %s. The first class's value is 0", listing(absent))
-        return config.replace(**{**NO_OUTPUTS, "class_names": names, "pool": "none"})
+        codes = cast(Masks, splits.train.source.reader).codes
+        return config.replace(**{**NO_OUTPUTS, "class_names": names, "pool": "none", "mask_codes": codes})
 
     def settings(self, splits: Splits, is_pretrained: bool) -> Document:
         """An epoch has as many pixels as the photos do."""
@@ -186,6 +187,10 @@ class Segment(Task):
 
     def picture(self, image: Tensor, target: Tensor) -> np.ndarray:
         return np.asarray(_overlays.overlay(self._shown(Prepared(image)), target.numpy())) / 255
+
+    def colour_key(self) -> dict[str, np.ndarray]:
+        key = dict(zip(distinct(self.config.labels), _overlays.PALETTE / 255, strict=False))
+        return key | {"(unlabelled)": _overlays.PALETTE[UNLABELLED] / 255}
 
     def _shown(self, photo: Picture | Prepared) -> Image.Image:
         if isinstance(photo, Image.Image):

@@ -66,6 +66,8 @@ def train(
     asked, start = validate(settings), name_start(model, from_vit, pretrained, img_size, task, fit)
     if inside := [path for path in paths_of(data, val) if folder.resolve().is_relative_to(path.resolve())]:
         raise ValueError(f"{folder} is inside {inside[0]}, where it would be read as data: put the run elsewhere")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, got {type(callback).__name__}")
     callbacks = [*([to_tensorboard(folder)] if tensorboard else []), *([callback] if callback else [])]
     with joined(device) as world, ExitStack() as held:
         checkpoint = world.on_main(lambda: run.open_run(folder, resume, overwrite))

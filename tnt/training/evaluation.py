@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from tnt._fields import names_of
@@ -76,13 +77,13 @@ class Scorer:
     def __init__(
         self, split: Split, task: Task, batch_size: int, skip_unreadable: bool, world: World, limit: int = 0
     ) -> None:
-        """With a `limit`, only that many images are scored, evenly spread."""
+        """With a `limit`, only that many images are scored: the same share of each kind, and at least one."""
         self.split, self.task, self.skip_unreadable, self.world = split, task, skip_unreadable, world
-        self.count, self.batch_size = min(limit or len(split), len(split)), min(batch_size, task.most_scored)
+        self.positions, self.batch_size = _spread(split, limit), min(batch_size, task.most_scored)
         self.reported: set[str] = set()
 
-    def __call__(self, places: range) -> Items:
-        items = read_items(self._read, (at * len(self.split) // self.count for at in places), self.skip_unreadable)
+    def __call__(self, positions: Sequence[int]) -> Items:
+        items = read_items(self._read, positions, self.skip_unreadable)
         is_batch = items.inputs and not self.task.config.is_dense
         return items._replace(inputs=stacked(items.inputs)) if is_batch else items
 
@@ -93,7 +94,8 @@ class Scorer:
     def measure(self, models: Sequence[Model], loader: Loader, check_finite: bool = True) -> list[Rows]:
         """The rows of each model, from one pass over the data. Their "position" is that in the split."""
         size, world, task = self.batch_size, self.world, self.task
-        ours = range(self.count * world.rank // world.size, self.count * (world.rank + 1) // world.size)
+        count = len(self.positions)
+        ours = self.positions[count * world.rank // world.size : count * (world.rank + 1) // world.size]
         forwards = [partial(outputs_of, model, check_finite=check_finite) for model in models]
         measured: list[list[Rows]] = []
         with progress("scoring", len(ours), "image", shown=world.is_main) as advance:
@@ -108,3 +110,16 @@ class Scorer:
             raise ValueError("none of the images can be read")
         by_model = zip(*measured, strict=True)
         return [{key: torch.cat([rows[key] for rows in batches]) for key in batches[0]} for batches in by_model]
+
+
+def _spread(split: Split, limit: int) -> Sequence[int]:
+    if not 0 < limit < len(split):
+        return range(len(split))
+    targets = split.known_targets()
+    if not targets or len(targets) < len(split):
+        return [at * len(split) // limit for at in range(limit)]
+    strata, turns = np.array(split.source.reader.strata(targets)), np.zeros(len(split))
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        turns[members] = np.arange(len(members)) * 0.618034 % 1  # any first few of these are evenly spread
+    return sorted(np.argsort(turns, kind="stable")[:limit].tolist())

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from tnt._progress import progress as showing
-from tnt._text import log
+from tnt._text import listing, log
 from tnt.data.loader import Loader, loading
 from tnt.data.splits import Splits
 from tnt.model.config import TNTConfig
@@ -88,7 +88,7 @@ class Trainer:
                         raise KeyboardInterrupt
                 self._finish_epoch(loader)
                 for callback in callbacks if self.world.is_main else ():
-                    callback(flattened(self.progress.history[-1], max(self.stepper.schedule.get_last_lr())))
+                    callback(flattened(self.progress.history[-1], self.stepper.last_rate()))
         self.world.on_main(self._end)  # also when all was done but this
 
     def _begin(self) -> None:
@@ -157,7 +157,13 @@ class Trainer:
         summary = (best.weights, best.epoch, metric.title, metric.show(best.scores[self.metric]), self.folder)
         log.info("kept the %s weights of epoch %d, validation %s %s, in %s", *summary)
         if warning := best.trivial and task.no_better_than(best.trivial, best.scores, self.metric):
-            log.warning("%s. Try more data, --from-vit, a larger --img-size, --fit stretch or --balance", warning)
+            untried = {
+                "--from-vit": not self.config.patch_projection,
+                "--fit stretch": self.config.fit == "crop" and not self.config.is_dense,
+                "--balance": task.balanced_metric and not self.settings.balance,
+            }
+            flags = [flag for flag, could_help in untried.items() if could_help]
+            log.warning("%s. Try %s", warning, listing(["more data", "a longer run", "a larger --img-size", *flags]))
 
     def _merit(self, scores: Scores) -> tuple[float, float]:
         return self.task.metrics[self.metric].sign * scores[self.metric], -scores["loss"]

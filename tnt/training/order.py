@@ -71,8 +71,7 @@ def strata_sizes(split: Split) -> np.ndarray | None:
 def _even_draws(split: Split) -> torch.Tensor:
     """How often each image comes in a lap, on average."""
     sizes = strata_sizes(split)
-    if sizes is None:
-        raise ValueError("balancing needs every label in advance: give a table, folders, or a Dataset with `targets`")
+    assert sizes is not None
     draws = np.ones(len(split))
     draws[[index is not None for index in split.indices]] = np.minimum(1 / sizes / np.mean(1 / sizes), _MOST_DRAWS)
     return torch.from_numpy(draws / draws.mean())

@@ -50,7 +50,7 @@ def inspect_data(
         for warning in harms(facts):
             log.warning("%s", warning)
         if picture:
-            _draw(found, world, picture)
+            _draw(found, world, facts["classes"], picture)
     return {**facts, "warnings": warnings}
 
 
@@ -130,10 +130,10 @@ def _losses(size: np.ndarray, config: TNTConfig) -> tuple[float, float]:
 
 def _figures(values: dict[str, float]) -> str:
     shown = {"count": "{:d}", "share": "{:.2%} of the pixels"}
-    return ", ".join(shown.get(key, key + " {:.4g}").format(value) for key, value in values.items())
+    return ", ".join(shown.get(key, key + " {:.5g}").format(value) for key, value in values.items())
 
 
-def _draw(found: Plan, world: World, path: Path) -> None:
+def _draw(found: Plan, world: World, classes: Document, path: Path) -> None:
     from tnt._drawing import contact_sheet, save_figure
 
     task = task_of(found.config)
@@ -142,7 +142,10 @@ def _draw(found: Plan, world: World, path: Path) -> None:
     panels = [
         (task.picture(image, each), task.caption(each)) for image, each in zip(items.inputs, items.targets, strict=True)
     ]
-    save_figure(contact_sheet(panels), path)
+    shares = {name: f" {each['share']:.2%}" for name, each in classes.items() if "share" in each}
+    save_figure(
+        contact_sheet(panels, {name + shares.get(name, ""): each for name, each in task.colour_key().items()}), path
+    )
 
 
 @contextmanager

@@ -56,6 +56,8 @@ def plan(
 ) -> Plan:
     if asked.get("minutes") and ("epochs" in asked or "epoch_size" in asked):
         raise ValueError("minutes and epochs both set the length of the run: give one")
+    if start.img_size and overrides.get("img_size", start.img_size) != start.img_size:
+        raise ValueError("img_size and overrides both set the input's size: give one")
     if model is None and not (start.from_vit or start.pretrained):
         model = "tnt_mini" if asked.get("minutes") else "tnt_nano"
     source = open_start(model, start, overrides)
@@ -81,6 +83,9 @@ def plan(
 
     found = Plan(name_of(model, start), source, config, splits, chosen, world.size)
     defaults = _model_defaults(source, config, asked) | _balance(found, asked)
+    if asked.get("recipe") == "imagenet" and (config.value_range or asked.get("rand_augment", 0) > 10):
+        log.warning("the authors' RandAugment takes 8-bit photos and a magnitude up to 10, so torchvision's is used")
+        defaults["augment"] = "torchvision"
     found.chosen = defaults | kind(config).settings(splits, found.is_trained) | chosen
     return found
 
@@ -154,6 +159,8 @@ def _model_defaults(source: TNT, config: TNTConfig, asked: Chosen) -> Chosen:
 
 def _balance(found: Plan, asked: Chosen) -> Chosen:
     kind, train = tasks.kind_named(found.config.task), found.splits.train
+    if asked.get("balance") and train.known_targets() is None:
+        raise ValueError("balancing needs every label in advance: give a table, folders, or a Dataset with `targets`")
     sizes = strata_sizes(train) if kind.balanced_metric else None
     is_uneven = sizes is not None and bool(sizes.max() >= _UNEVEN * sizes.min())
     balance = asked.get("balance", is_uneven and (train.source.balances_unasked or bool(asked.get("minutes"))))

@@ -72,7 +72,7 @@ def require_same_model(checkpoint: Checkpoint, config: TNTConfig, model: TNT | S
 
 def require_overrides(checkpoint: Checkpoint, overrides: Document) -> None:
     config = parse(checkpoint.config, "the checkpoint").config
-    if changes := differences(config, config.replace(**overrides), _FITTED):
+    if changes := differences(config, config.replace(**overrides), [name for name in _FITTED if name not in overrides]):
         raise ValueError(f"the run was started with {'; '.join(changes)}: resume without that, or start a new run")
 
 

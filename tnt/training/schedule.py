@@ -41,9 +41,8 @@ def optimizer_for(model: TNT, new: list[str], settings: Settings) -> torch.optim
 def schedule_for(optimizer: torch.optim.Optimizer, settings: Settings, epoch_steps: int) -> LambdaLR:
     steps = settings.epochs * epoch_steps
     if settings.schedule == "authors":
-        return LambdaLR(
-            optimizer, partial(_by_epoch, round(settings.warmup * settings.epochs), settings.epochs, epoch_steps)
-        )
+        warmup = min(math.ceil(settings.warmup * settings.epochs - 1e-9), settings.epochs - 1)
+        return LambdaLR(optimizer, partial(_by_epoch, warmup, settings.epochs, epoch_steps))
     return LambdaLR(optimizer, partial(_warm_cosine, math.ceil(settings.warmup * steps), steps))
 
 

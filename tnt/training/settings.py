@@ -141,7 +141,10 @@ def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: i
     derived = {"epochs": epochs, "lr": lr, "new_lr": new_lr, "ema_decay": ema_decay}
     # From scratch, crops slow learning down and pay only once each image has been seen many times.
     derived["crop_scale"] = min(1, max(0.6, 1 - (epochs * images / distinct - 10) / 200))
-    derived["cooldown"] = round(epochs / 30) if recipe == "imagenet" and not chosen.get("minutes") else 0
+    is_authors = chosen.get("schedule", _RECIPES[recipe].get("schedule")) == "authors"
+    if chosen.get("cooldown") and not is_authors:
+        raise ValueError('a cosine ends at a rate of 0, so a cooldown needs schedule="authors"')
+    derived["cooldown"] = 10 if recipe == "imagenet" and is_authors and "epochs" not in chosen else 0
     derived["accumulate"] = math.ceil(batch / processes / 128)
     return Settings(**{"recipe": recipe, **derived, **_RECIPES[recipe], **chosen, "batch_size": batch})
 

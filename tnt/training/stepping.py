@@ -89,6 +89,10 @@ class Stepper:
             self.loss_sum += loss
             self.must_stop |= stops > 0
 
+    def last_rate(self) -> float:
+        """What the schedule made of `lr` in the last step."""
+        return self.settings.lr * self.schedule.lr_lambdas[0](self.schedule.last_epoch - 1)
+
     def _loss(self, batch: Batch) -> Tensor:
         device, dtype = self.world.device, getattr(torch, self.settings.precision)
         images, targets = (each.to(device, non_blocking=True) for each in (batch.images, batch.targets))

@@ -50,14 +50,14 @@ def sized(trial: Trainer, began: float) -> Chosen:
 
 def _measure(trial: Trainer, seconds: float) -> Seconds:
     scorer = trial.scorer
-    scorer.count = min(scorer.count, trial.world.size * max(2, scorer.batch_size))
+    scorer.positions = scorer.positions[: trial.world.size * max(2, scorer.batch_size)]
     with trial.loader() as loader:
         passes = loader.map(trial.batches, trial.batches.keys(0, 0))
         _steps(trial, passes, 0, least=2)  # the first ones start processes and take memory
         step = _steps(trial, passes, seconds, least=2)
         began = time.monotonic()
         trial.validate(loader)
-        scoring = (time.monotonic() - began) / scorer.count
+        scoring = (time.monotonic() - began) / len(scorer.positions)
     stepper = trial.stepper
     numbers = 3 * sum(map(torch.numel, stepper.model.parameters())) + 2 * sum(map(torch.numel, stepper.learning))
     return Seconds(step, scoring, 0.02 + 4 * numbers / _SAVED_PER_SECOND)

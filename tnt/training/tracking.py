@@ -1,9 +1,9 @@
 """Telling TensorBoard and other trackers how each epoch went."""
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 
+from tnt._extras import require
 from tnt.training.records import EpochRecord
 
 Callback = Callable[[dict[str, float]], object]
@@ -17,8 +17,7 @@ def flattened(record: EpochRecord, lr: float) -> dict[str, float]:
 
 
 def to_tensorboard(folder: Path) -> Callback:
-    if not find_spec("tensorboard"):
-        raise ImportError("TensorBoard logs need the tensorboard extra: pip install tensorboard")
+    require("tensorboard", "tensorboard", "logging to TensorBoard")
 
     def write(values: dict[str, float]) -> None:
         from torch.utils.tensorboard import SummaryWriter

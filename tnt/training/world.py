@@ -1,5 +1,6 @@
 """The device of this process, and the other processes if torchrun started several."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from torch import Tensor
 from tnt.data.loader import spawns
 
 T = TypeVar("T")
+_PATIENCE = timedelta(hours=3)  # the others wait while the main process checks every file
+_RUNS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,10 @@ def joined(device_name: str | None) -> Iterator[World]:
         if device.type == "cuda":
             device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
             torch.cuda.set_device(device)
-        # The others wait while the main process checks every file.
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=3))
+        store, rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
+        store = dist.PrefixStore(f"tnt/{next(_RUNS)}", store)  # or a script's next run would find this one's addresses
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
     try:
         several = dist.is_available() and dist.is_initialized()
         yield World(device, dist.get_rank(), dist.get_world_size()) if several else World(device)

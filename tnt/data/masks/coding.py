@@ -1,14 +1,15 @@
 """What the values in a data set's masks mean. docs/segmentation.md has the rules."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tnt._text import listing
+from tnt._text import listing, log
 from tnt.data.masks.legend import Legend
-from tnt.data.masks.stored import GREY, Facts, Stored, unpacked
+from tnt.data.masks.stored import GREY, Facts, unpacked
+from tnt.data.masks.two_tone import LEAST_BLENDS, levels_of, white_of
 
 UNLABELLED = 255  # in a mask that has been read, so there are at most 255 classes
 UNKNOWN = -1
@@ -18,7 +19,7 @@ TWO = ["background", "foreground"]
 @dataclass
 class Coding:
     names: list[str]
-    classes: dict[int, int] = field(default_factory=dict)  # by stored value
+    classes: dict[int, int] = field(default_factory=dict)  # by stored value; black and white count as 0 and 1
     colours: dict[int, int] = field(default_factory=dict)  # by packed colour
     white: int = 0  # for black-and-white masks: the level of the foreground
     unlabelled: Sequence[int] = ()  # the stored values that occur and are left out
@@ -27,16 +28,31 @@ class Coding:
         """The class of each of the mask's values."""
         mask = facts.mask
         if self.white:
-            levels = _levels(mask)
+            levels = levels_of(mask)
             top = levels.max()
             is_one = top == 1 and not mask.is_lossy
-            return (levels >= (1 if is_one else (65535 if top > self.white else self.white) / 2)).astype(int)
-        if self.colours and mask.kind != "palette":
-            known, found = np.array(list(self.colours)), mask.values * (GREY if mask.kind == "grey" else 1)
-            distances = np.abs(unpacked(found)[:, None] - unpacked(known)).max(axis=2)
-            is_near = (distances.min(axis=1) <= (48 if mask.is_lossy else 0)) | (2 * facts.solid < facts.pixels)
+            is_white = levels >= (1 if is_one else (65535 if top > max(self.white, 255) else self.white) / 2)
+            return np.where(is_white, self.classes[1], self.classes[0])
+        found = (
+            mask.values * (GREY if mask.kind == "grey" else 1) if mask.palette is None else mask.palette[mask.values]
+        )
+        if self.colours and (mask.palette is None or _is_in(facts, self.colours)):
+            distances = np.abs(unpacked(found)[:, None] - unpacked(np.array(list(self.colours)))).max(axis=2)
+            is_near = distances.min(axis=1) <= (48 if mask.is_lossy else 0)
+            if mask.is_lossy or np.count_nonzero(~is_near) >= LEAST_BLENDS:
+                is_near |= 2 * facts.solid < facts.pixels
             return np.where(is_near, np.array(list(self.colours.values()))[distances.argmin(axis=1)], UNKNOWN)
         return np.array([self.classes.get(value, UNKNOWN) for value in mask.values.tolist()])
+
+    def codes(self) -> list[str]:
+        """What stands for each class, as a model's config keeps it. Nothing for black and white."""
+        found = {at: f"#{colour:06x}" for colour, at in self.colours.items()}
+        found = found or {at: str(value) for value, at in self.classes.items()}
+        return (
+            []
+            if self.white or not found.keys() >= set(range(len(self.names)))
+            else [found[at] for at in range(len(self.names))]
+        )
 
     def describe(self) -> str:
         kind = "black and white" if self.white else "colours" if self.colours else "class indices"
@@ -49,25 +65,33 @@ class Coding:
 
 
 def choose(masks: Sequence[Facts], legend: Legend | None, unlabelled: str) -> Coding:
-    """`unlabelled` is "auto", "none", a value or a class's name."""
-    kinds, names = {each.mask.kind for each in masks}, legend and legend.names
-    seen = Counter[int]()
-    for each in masks:
-        seen.update(dict(zip(each.mask.values.tolist(), each.pixels.tolist(), strict=True)))
-    if legend and legend.colours and ("colour" in kinds or {value * GREY for value in seen} <= set(legend.colours)):
-        coding = _indices(set(seen) if kinds == {"palette"} else set(), legend, unlabelled)
-        coding.colours = dict(zip(legend.colours, range(len(legend.colours)), strict=True))
-    elif len(names or TWO) <= 2 and not unlabelled.isdecimal() and (white := _white(masks, names is not None)):
-        coding = Coding([*TWO[: 2 - len(names or ())], *(names or ())], white=white)
+    """`unlabelled` is "auto", "none", a value, a colour as #rrggbb, or a class's name."""
+    kinds, seen = {each.mask.kind for each in masks}, {value for each in masks for value in each.mask.values.tolist()}
+    names, table = legend and legend.names, legend and legend.colours
+    void = [int(unlabelled[1:], 16)] if re.fullmatch("#[0-9a-fA-F]{6}", unlabelled) else []
+    may_be_white = len(names or TWO) <= 2 and not unlabelled.isdecimal() and not (legend and legend.is_certain)
+    if legend and table and ("colour" in kinds or all(_is_in(each, [*table, *void]) for each in masks)):
+        if len(set(table)) < len(table):
+            raise ValueError("the colour table gives two classes one colour, so the masks cannot tell them apart")
+        coding = _indices(seen if kinds == {"palette"} else set(), legend, "auto" if void else unlabelled)
+        values = legend.values or range(len(table))
+        coding.colours = dict.fromkeys(void, UNLABELLED) | {
+            colour: coding.classes[value] for colour, value in zip(table, values, strict=True)
+        }
+        if void:
+            unlabelled = legend.names[table.index(void[0])] if void[0] in table else "auto"
+    elif may_be_white and (white := white_of(masks, names is not None)):
+        coding = Coding([*TWO[: 2 - len(names or ())], *(names or ())], _black_first(legend), white=white)
     elif "colour" in kinds:
         raise ValueError(
-            "the masks are in several colours, so they need a colour table: "
-            "put a classes.txt beside them, with a line such as 'road 128 64 128' for each class"
+            "the masks are in several colours, so they need a colour table: put a classes.txt beside them, with a "
+            "line such as 'road 128 64 128' for each class. If a table's photos were taken for masks, give --label"
         )
     elif any(each.mask.is_lossy for each in masks):
         raise ValueError("the masks hold class indices as JPEG, which has blurred them: export them again as PNG")
     else:
-        coding = _indices(set(seen), legend, unlabelled)
+        coding = _indices(seen, legend, unlabelled)
+        _warn_of_palettes(masks)
     if len(coding.names) > UNLABELLED:
         raise ValueError(f"the masks have {len(coding.names)} classes, and at most {UNLABELLED} work")
     if unlabelled not in ("auto", "none") and not unlabelled.isdecimal():
@@ -85,7 +109,30 @@ def renamed(coding: Coding, names: Sequence[str]) -> Coding:
     classes, colours = (
         {k: new.get(v, UNLABELLED) for k, v in each.items()} for each in (coding.classes, coding.colours)
     )
-    return Coding(list(names), classes, colours, coding.white, coding.unlabelled)
+    return replace(coding, names=list(names), classes=classes, colours=colours)
+
+
+def _is_in(facts: Facts, table: Collection[int]) -> bool:
+    """Whether a grey or palette mask shows only the table's colours."""
+    mask = facts.mask
+    return set((mask.values * GREY if mask.palette is None else mask.palette[mask.values]).tolist()) <= set(table)
+
+
+def _black_first(legend: Legend | None) -> dict[int, int]:
+    """The classes of black and of white: the darker, or the lower value, is black."""
+    levels = legend and (unpacked(np.array(legend.colours)).sum(axis=1).tolist() if legend.colours else legend.values)
+    return {0: 1, 1: 0} if levels and levels[0] > levels[-1] else {0: 0, 1: 1}
+
+
+def _warn_of_palettes(masks: Sequence[Facts]) -> None:
+    shown = {
+        (value, each.mask.palette[value])
+        for each in masks
+        if each.mask.palette is not None
+        for value in each.mask.values.tolist()
+    }
+    if len(shown) > len(dict(shown)):
+        log.warning("the masks' palettes differ, and their indices are read. If the colours count, give a colour table")
 
 
 def _indices(seen: set[int], legend: Legend | None, unlabelled: str) -> Coding:
@@ -106,39 +153,3 @@ def _indices(seen: set[int], legend: Legend | None, unlabelled: str) -> Coding:
     kept = [value for value in named if value not in left_out]
     classes = dict.fromkeys(left_out, UNLABELLED) | {value: index for index, value in enumerate(kept)}
     return Coding([named[value] for value in kept], classes, unlabelled=sorted(left_out & seen))
-
-
-def _white(masks: Sequence[Facts], is_named: bool) -> int:
-    """The foreground's level if the masks are black and white, or black and one colour. Otherwise 0."""
-    solid_colours: set[int] = set()
-    pixels, solid = Counter[int](), Counter[int]()
-    for each in masks:
-        mask, levels = each.mask, _levels(each.mask).tolist()
-        if mask.palette is not None and ((mask.palette[mask.values] % GREY).any() or len(set(levels)) < len(levels)):
-            return 0  # a palette of colours holds indices
-        if {1, 255} <= set(levels) <= {0, 1, 255} and not mask.is_lossy:
-            return 0  # two indices, and unlabelled pixels
-        if mask.kind == "colour":
-            solid_colours.update(mask.values[2 * each.solid > each.pixels].tolist())
-        for level, count, inside in zip(levels, each.pixels.tolist(), each.solid.tolist(), strict=True):
-            pixels[level] += count
-            solid[level] += inside
-    if len(solid_colours - {0}) > 1:
-        return 0
-    top, others = max(pixels), set(pixels) - {0, 1, 255, 65535}
-    if min(pixels) < 0 or (not others and top > 1) or top <= 1:
-        return 0 if min(pixels) < 0 else 255
-    if len(others) == 1 and set(pixels) <= {0, top}:
-        return top if top > (2 if is_named else 30) and all(each.mask.palette is None for each in masks) else 0
-    between = [level for level in others if level < top]
-    is_soft = 2 * sum(solid[level] for level in between) < sum(pixels[level] for level in between)
-    is_lossy = any(each.mask.is_lossy for each in masks)
-    if top >= 128 and (is_lossy or (is_soft and max(between, default=0) > 30)):
-        return top if solid_colours - {0} or top <= 255 else 255
-    return 0
-
-
-def _levels(mask: Stored) -> np.ndarray:
-    if mask.kind == "grey":
-        return mask.values
-    return unpacked(mask.values if mask.palette is None else mask.palette[mask.values]).max(axis=-1)

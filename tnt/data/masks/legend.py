@@ -4,60 +4,83 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from tnt.data.folders import nfc
+from tnt.data.folders import nfc, subfolders
 from tnt.data.tables import read_text
 
 _FILES = r"(_?classes|class_names|class_dict|labelmap|(label_|class_)?colou?rs|labels)\.(txt|csv|tsv)"
-_HEADS = r"(class(es)?|label|category)?[ _]?(names?)?"
-_NUMBERS = r"\d+(?:[\s,;]+\d+)*"
+_PARTS = r"train|val|test|images?|masks?|labels?|annotations?"  # how the names of a data set's own folders begin
+_HEADING = r"(class(es)?|label|category|names?|id|index|pixel|value|colou?r|hex|rgb|[rgba]|red|green|blue)"
+_GAP, _NUMBER = r"[\s,;:=]+", r"(?P<{}>\d+)(?:\.0+)?"
+_FIELDS = {
+    "name": r"(?P<name>.+?)",
+    "value": _NUMBER.format("value") + r"\.?",
+    "colour": _GAP.join(map(_NUMBER.format, "rgb")),
+    "opaque": "255",
+}
+_FORMS = [  # the first that fits every line, with no name twice
+    re.compile(_GAP.join(_FIELDS[field] for field in form.split()))
+    for form in (
+        *("name colour opaque", "value name colour", "name value colour", "value colour name"),
+        *("name colour", "colour name", "value name", "name value"),
+    )
+]
 
 
 class Legend(NamedTuple):
     names: list[str]
     colours: list[int] | None = None  # 0xRRGGBB
     values: list[int] | None = None  # what the masks hold for each class, if not its position
+    is_certain: bool = False  # the masks hold these values, even if they look black and white
 
 
 def find_legend(origin: Path) -> Path | None:
-    """In the data's folder or the two above it. A file with an unspecific name must not be a table of the images."""
+    """In the data's folder, its parts, or the two above it. It must not be a table of the images."""
     start = origin.absolute() if origin.is_dir() else origin.absolute().parent
-    for folder in (start, *start.parents[:2]):
-        files = [path for path in sorted(folder.iterdir()) if re.fullmatch(_FILES, path.name.lower())]
-        for path in (path for path in files if path.is_file()):
-            if not re.search(r"\.(jpe?g|png|tiff?|bmp)\b", read_text(path), re.IGNORECASE):
-                return path
-        if not re.match(r"train|val|test|images?|masks?|labels?|annotations?", folder.name.lower()):
+    folders = [start, *(each for each in subfolders(start) if re.match(_PARTS, each.name.lower()))]
+    for folder in (start, start.parent):
+        if not re.match(_PARTS, folder.name.lower()):
             break
+        folders.append(folder.parent)
+    for path in (path for folder in folders for path in sorted(folder.iterdir())):
+        is_named_so = re.fullmatch(_FILES, path.name.lower()) and path.is_file()
+        if is_named_so and not re.search(r"\.(jpe?g|png|tiff?|bmp)\b", read_text(path), re.IGNORECASE):
+            return path
     return None
 
 
 def read_legend(path: Path) -> Legend:
-    """A line has a name, perhaps after its value, and perhaps a colour before or after it: 255 0 0, or #ff0000."""
-    lines = [line.strip(" \t,;") for line in re.sub(r'["()]', " ", read_text(path)).splitlines()]
-    lines = [line for line in lines if line and not re.match(r"#(\s|[^0-9a-fA-F])", line)]
-    rows = [_parts(line) for line in lines]
-    if len(rows) > 1 and not rows[0][1] and (rows[1][1] or re.fullmatch(_HEADS, rows[0][0].lower())):
-        lines, rows = lines[1:], rows[1:]  # a header
-    counts = {len(numbers) for _, numbers in rows}
-    if counts not in ({1}, {3}, {4}) or not all(name for name, _ in rows):
-        names, numbers = [line.strip() for line in read_text(path).splitlines() if line.strip(' \t,;"')], None
-        names = [name.strip(' \t,;"') for name in names[len(names) - len(lines) :]]
-    else:
-        names, numbers = [name for name, _ in rows], [each for _, each in rows]
-    names = [nfc(name) for name in names if name != "__ignore__"]
-    if not names or len(set(names)) < len(names):
+    """A line has a name, and perhaps its value and its colour: 255 0 0, or #ff0000."""
+    lines = [nfc(line).strip(' \t,;"\xa0') for line in read_text(path).splitlines()]
+    lines = [line for line in lines if line and not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=|__ignore__$", line)]
+    if len(lines) > 1 and _is_header(lines[0], path):
+        del lines[0]
+    if not lines or len(set(lines)) < len(lines):
         raise ValueError(f"{path} must name each class once, on a line of its own")
-    if numbers is None:
-        return Legend(names)
-    colours = [r << 16 | g << 8 | b for *_, r, g, b in numbers] if counts != {1} else None
-    return Legend(names, colours, [each[0] for each in numbers] if counts != {3} else None)
+    for form in _FORMS:
+        rows = [found.groupdict() for line in lines if (found := form.fullmatch(_plain(line)))]
+        if len({row["name"] for row in rows}) == len(lines):
+            return _of_rows(rows, path)
+    if any(re.search(_FIELDS["colour"], _plain(line)) for line in lines):
+        fitting = max(([line for line in lines if form.fullmatch(_plain(line))] for form in _FORMS[1:6]), key=len)
+        odd = next((line for line in lines if line not in fitting), lines[-1])
+        raise ValueError(f"{path}: each line must have a name of its own and a colour, unlike {odd!r}")
+    return Legend(lines)
 
 
-def _parts(line: str) -> tuple[str, list[int]]:
-    """A single number counts only before the name: after it, it is part of one such as "grade 2"."""
-    line = re.sub(r"#([0-9a-fA-F]{6})\b", lambda found: " ".join(map(str, bytes.fromhex(found[1]))), line).rstrip(":")
-    before = re.match(rf"({_NUMBERS})[\s,;:]+", line)
-    line = line[before.end() :] if before else line
-    after = re.search(r"[\s,;:]+(\d+[\s,;]+\d+[\s,;]+\d+)$", line) or re.search(r"\s*[,;:\t]\s*(\d+)$", line)
-    numbers = " ".join(each[1] for each in (before, after) if each)
-    return (line[: after.start()] if after else line).strip(), list(map(int, re.findall(r"\d+", numbers)))
+def _is_header(line: str, path: Path) -> bool:
+    words = re.findall(r"[^\W_]+", line.lower())
+    is_plain = len(words) > 1 or path.suffix.lower() != ".txt" or line.lower().startswith(("name", "class"))
+    return is_plain and all(re.fullmatch(_HEADING, word) for word in words)
+
+
+def _plain(line: str) -> str:
+    line = re.sub(r"#([0-9a-fA-F]{6})\b", lambda found: " ".join(map(str, bytes.fromhex(found[1]))), line)
+    return re.sub(r"[(\[]([\d\s,;]+)[)\]]", r" \1 ", line.replace('"', "")).strip(" :")
+
+
+def _of_rows(rows: list[dict[str, str]], path: Path) -> Legend:
+    values = [int(row["value"]) for row in rows] if "value" in rows[0] else None
+    triples = [[int(row[channel]) for channel in "rgb"] for row in rows if "r" in row]
+    if (values and len(set(values)) < len(values)) or any(max(each) > 255 for each in triples):
+        raise ValueError(f"{path} must give each class a value of its own, and colours from 0 to 255")
+    return Legend([row["name"] for row in rows], [r << 16 | g << 8 | b for r, g, b in triples] or None, values)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from tnt.data.folders import nfc
+
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
@@ -22,12 +24,40 @@ class Drawing:
     def draw(self) -> np.ndarray:
         mask = np.zeros(self.size, np.uint8)
         for index, shape in self.shapes:
+            if not shape:
+                raise ValueError("an object has no polygon: export segmentations, not boxes")
             if isinstance(shape, list):
-                for outline in shape:
-                    _fill(mask, np.reshape(outline, (-1, 2)), index)
+                for outline in _outlines(shape):
+                    _fill(mask, outline, index)
             else:
                 mask[_runs(shape) if "counts" in shape else _labelme(shape, self.size)] = index
         return mask
+
+
+def class_name(label: object) -> str:
+    name = nfc(str(label).strip())
+    return "background" if name.strip("_").lower() == "background" else name
+
+
+def area(segmentation: Any) -> float:
+    """Of a COCO object, in pixels. The file's own figure is often missing."""
+    if isinstance(segmentation, dict):
+        return sum(_counts(segmentation)[1::2])
+    outlines = (each.T for each in _outlines(segmentation or []))
+    return sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in outlines)
+
+
+def _outlines(polygons: list[Any]) -> list[np.ndarray]:
+    """Some tools leave out the list around a single polygon."""
+    polygons = [polygons] if polygons and not isinstance(polygons[0], list) else polygons
+    if any(np.size(each) % 2 for each in polygons):
+        raise TypeError("a polygon, which has an odd number of coordinates")
+    return [np.reshape(each, (-1, 2)) for each in polygons]
+
+
+def _counts(segmentation: dict[str, Any]) -> list[int]:
+    counts = segmentation["counts"]
+    return _unpacked(counts) if isinstance(counts, str) else counts
 
 
 def _fill(mask: np.ndarray, points: np.ndarray, index: int) -> None:
@@ -46,8 +76,7 @@ def _fill(mask: np.ndarray, points: np.ndarray, index: int) -> None:
 
 def _runs(segmentation: dict[str, Any]) -> np.ndarray:
     """Runs of outside and inside in turn, down each column."""
-    counts = segmentation["counts"]
-    counts = _unpacked(counts) if isinstance(counts, str) else counts
+    counts = _counts(segmentation)
     return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(segmentation["size"], order="F")
 
 

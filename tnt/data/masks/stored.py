@@ -46,7 +46,7 @@ def read(source: Any) -> Stored:
             array = np.asarray(source)
             return _of_array(np.moveaxis(array, 0, 2) if array.ndim == 3 and len(array) in (1, 3) else array)
         with open(regular(os.fspath(source)), "rb") as file:
-            if (values := read_values(file)) is not None and (is_tiff(file) or isinstance(values, Values)):
+            if (values := read_values(file, raw=True)) is not None and (is_tiff(file) or isinstance(values, Values)):
                 return _of_array(values.array if isinstance(values, Values) else values)
             return _of_image(opened(file))
 
@@ -104,8 +104,9 @@ def _of_array(array: np.ndarray, is_lossy: bool = False) -> Stored:
         array = np.rint(np.nan_to_num(array * 255 if is_soft else array, nan=-1)).astype(np.int32)
     if array.shape[2] in (2, 4):  # what is transparent is background, whatever colour it hides
         array, alpha = array[..., :-1], array[..., -1:]
-        is_clear = alpha < max(255, alpha.max()) / 2
-        array = alpha if alpha.min() < alpha.max() and not array.any() else np.where(is_clear, 0, array)
+        is_clear = alpha < max(1, alpha.max()) / 2
+        is_stencil = alpha.min() < alpha.max() and not array.any()
+        array = (alpha * (255 / alpha.max())).round().astype(np.uint8) if is_stencil else np.where(is_clear, 0, array)
     if array.shape[2] == 1 or np.ptp(array, axis=2).max() <= (32 if is_lossy else 0):
         return Stored(array[..., array.shape[2] // 2], "grey", is_lossy)
     return Stored(packed(array >> 8 if array.max() > 255 else array), "colour", is_lossy)

@@ -1,5 +1,6 @@
 """A segmentation's targets. A row holds a mask and, where both are files, its photo's path."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from tnt.data.loader import loading
 from tnt.data.masks import coding, stored
 from tnt.data.masks.coding import UNKNOWN, UNLABELLED
 from tnt.data.masks.legend import Legend, find_legend, read_legend
+from tnt.data.masks.polygons import Drawing
 from tnt.data.masks.stored import Facts
 from tnt.data.values import upright
 
@@ -55,22 +57,25 @@ class Masks(Targets):
         readable = [each for each in results if not isinstance(each, str)]
         if not readable:
             raise ValueError(f"no mask can be read: {listing(results, 3)}")
-        legend, wanted = _legend(labels), request.names
-        as_trained = None if wanted is None else _legend_of(wanted, request.unlabelled)
-        unlabelled = request.unlabelled
-        if not legend and wanted is not None and unlabelled not in ("auto", "none") and not unlabelled.isdecimal():
-            raise ValueError(
-                f"the class {unlabelled!r} is to be left out, so the masks need their classes.txt here too"
-            )
-        self.coding = coding.choose([facts for facts, *_ in readable], legend or as_trained, unlabelled)
-        may_count = (self.coding.white or not request.by_name) and len(wanted or ()) == len(self.coding.names)
+        wanted, unlabelled = request.names, request.unlabelled
+        legend = _legend(labels, is_drawn=any(isinstance(mask, Drawing) for mask, _ in self.found))
+        if not legend and wanted is not None:
+            legend = _as_trained(wanted, request.like.codes if request.like else request.config.mask_codes, unlabelled)
+        self.coding = coding.choose([facts for facts, *_ in readable], legend, unlabelled)
+        are_nameless = not request.by_name or any(map(_are_nameless, (self.coding.names, wanted or ())))
+        may_count = len(wanted or ()) == len(self.coding.names) and (
+            are_nameless if self.coding.white else not request.by_name
+        )
         if wanted is not None and not may_count:
             match_classes(self.coding.names, wanted, labels.origin)
             self.coding = coding.renamed(self.coding, wanted)
         self.names = list(wanted or self.coding.names)
+        self.codes = [] if labels.vocabulary else self.coding.codes()
+        if all((self.coding.of(facts) == UNLABELLED).all() for facts, *_ in readable):
+            raise ValueError(f"{labels.origin}: every pixel is unlabelled, since {self.coding.describe()}")
         if wanted is None or self.coding.unlabelled:
             log.info("%s: %s", labels.origin, self.coding.describe())
-        self.follow_storage = _follow_storage(readable)
+        self.follow_storage = _follow_storage(readable, request.like and request.like.follow_storage)
 
     def __call__(self, row: Row) -> Mask:
         found = self.found[row] if self.found else _inspect(row)
@@ -101,19 +106,32 @@ class Masks(Targets):
         return [min(indices, key=counts.__getitem__, default=-1) for indices in rare]
 
 
-def _legend(labels: Labels) -> Legend | None:
+def _legend(labels: Labels, is_drawn: bool) -> Legend | None:
     if labels.vocabulary:
-        return Legend(list(labels.vocabulary))
-    path = find_legend(labels.origin) if isinstance(labels.origin, Path) else None
-    return read_legend(path) if path else None
+        return Legend(list(labels.vocabulary), is_certain=is_drawn)
+    if not (isinstance(labels.origin, Path) and (path := find_legend(labels.origin))):
+        return None
+    log.info("the classes are those of %s", path)
+    return read_legend(path)
 
 
-def _legend_of(names: Sequence[str], unlabelled: str) -> Legend:
-    """Classes that had no names were named by their values."""
+def _as_trained(names: Sequence[str], codes: Sequence[str], unlabelled: str) -> Legend:
+    """For masks that come without a legend. Classes that had no names were named by their values."""
+    if not re.fullmatch(r"auto|none|\d+|#[0-9a-fA-F]{6}", unlabelled):
+        raise ValueError(f"the class {unlabelled!r} is to be left out, so the masks need their classes.txt here too")
+    if len(codes) == len(names) and codes[0].startswith("#"):
+        return Legend(list(names), colours=[int(code[1:], 16) for code in codes])
+    if len(codes) == len(names):
+        return Legend(list(names), values=list(map(int, codes)), is_certain=True)
     if all(name.isdecimal() for name in names):
         return Legend(list(names), values=list(map(int, names)))
-    values = [value for value in range(len(names) + 1) if str(value) != unlabelled]
-    return Legend(list(names), values=values[: len(names)])
+    return Legend(
+        list(names), values=[value for value in range(len(names) + 1) if str(value) != unlabelled][: len(names)]
+    )
+
+
+def _are_nameless(names: Sequence[str]) -> bool:
+    return list(names) == coding.TWO or all(name.isdecimal() for name in names)
 
 
 def _inspected(rows: list[Row], workers: int) -> dict[Row, Found | str]:
@@ -146,11 +164,13 @@ def _is_ambiguous(found: Found) -> bool:
     return not facts.mask.is_turned and orientation > 1 and (orientation < 5 or size[0] == size[1])
 
 
-def _follow_storage(masks: Sequence[Found]) -> bool:
+def _follow_storage(masks: Sequence[Found], in_training: bool | None) -> bool | None:
     """Whether the masks were drawn by a tool that ignores EXIF. Those whose size shows it speak for the others."""
     telling = [each for each in masks if each[2] > 4 and not each[0].mask.is_turned and not _is_ambiguous(each)]
-    if not telling and (doubtful := sum(map(_is_ambiguous, masks))):
+    if telling:
+        return 2 * sum(facts.size != size for facts, size, _ in telling) > len(telling)
+    if in_training is None and (doubtful := sum(map(_is_ambiguous, masks))):
         log.warning(
             "%d photos are stored turned, and their masks are taken to be upright: check with tnt data", doubtful
         )
-    return 2 * sum(facts.size != size for facts, size, _ in telling) > len(telling)
+    return in_training

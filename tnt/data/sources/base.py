@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from tnt._files import Document
 from tnt._text import listing
 from tnt.data.images import regular
 from tnt.data.labels import Labels, Request, Row, Targets, stop_or_skip
@@ -21,7 +22,7 @@ class Source(ABC):
     runs_user_code = False  # loader processes then need the user's script
     balances_unasked = True  # False for the sources whose released default is to leave classes as they come
     window: int | None = None  # for a source that is read in blocks: the items that may be shuffled together
-    normalization: tuple[Sequence[float], Sequence[float]] | None = None  # of its float tensors, where it is known
+    preprocessing: Document | None = None  # the config's fields that made its float tensors, where they are known
     fingerprint: str | None = None  # of a source whose images are not each checked
 
     @staticmethod
@@ -37,6 +38,10 @@ class Source(ABC):
     def open_whole(cls, data: Any, request: Request, val: object) -> tuple[Self, Self | None]:
         """The training split and, if the data has one and the user gave no `val`, the validation split."""
         return cls.open(data, request), None
+
+    def for_validation(self, request: Request) -> Request:
+        """How to read the split that goes with this training split."""
+        return request._replace(names=self.names, usual=self.columns, like=getattr(self, "reader", None))
 
     @abstractmethod
     def __len__(self) -> int: ...

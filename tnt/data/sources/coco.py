@@ -2,16 +2,20 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 from tnt._files import read_json
 from tnt._text import listing
-from tnt.data.folders import nfc, subfolders
+from tnt.data.folders import subfolders
 from tnt.data.labels import Request
-from tnt.data.masks.polygons import Drawing
+from tnt.data.mask_names import MASK_WORD, PHOTO_WORD
+from tnt.data.masks.polygons import Drawing, area, class_name
 from tnt.data.sources.folder import role_of
 from tnt.data.sources.mask_folder import MaskFolder, Pair
+
+_COCO, _OUTLINE = (b'"annotations"', b'"categories"', b'"images"'), rb'"segmentation"\s*:\s*(\[\s*[[\d]|\{)'
 
 
 class Coco(MaskFolder):
@@ -38,19 +42,22 @@ class Coco(MaskFolder):
         if len(by_role["train"]) != 1 or len(by_role["val"]) > 1:
             return cls.open(data, request), None
         train, held = cls.open(by_role["train"][0], request), by_role["val"] if val is None else None
-        return train, cls.open(held[0], request._replace(names=train.names)) if held else None
+        return train, cls.open(held[0], train.for_validation(request)) if held else None
 
 
 def _files(path: Path) -> list[Path]:
-    """A folder's COCO files lie in it or one level down, and are few."""
-    folders = [path, *subfolders(path)] if path.is_dir() else []
-    found = [each for folder in folders for each in sorted(folder.glob("[!.]*.json"))[:8]] if folders else [path]
-    return [each for each in found if each.suffix.lower() == ".json" and each.is_file() and _is_coco(each)]
+    """A folder's COCO files lie in it or up to two levels down, and are few. Files of boxes alone do not count."""
+    if not path.is_dir():
+        return [path] if path.suffix.lower() == ".json" and path.is_file() and _holds(path, _COCO) else []
+    folders = [path, *subfolders(path)]
+    folders += [inner for each in folders[1:] if _role(each, path) for inner in subfolders(each)]
+    found = [each for folder in folders for each in sorted(folder.glob("[!.]*.json"))[:8]]
+    return [each for each in found if each.is_file() and _holds(each, (*_COCO, _OUTLINE))]
 
 
-def _is_coco(path: Path) -> bool:
+def _holds(path: Path, patterns: Sequence[bytes]) -> bool:
     contents = path.read_bytes().replace(b"\0", b"")
-    return all(key in contents for key in (b'"annotations"', b'"categories"', b'"images"'))
+    return all(re.search(pattern, contents) for pattern in patterns)
 
 
 def _role(path: Path, root: Path) -> str | None:
@@ -60,21 +67,31 @@ def _role(path: Path, root: Path) -> str | None:
 
 def _read(path: Path) -> tuple[list[Pair], list[str]]:
     document = read_json(path)
-    categories = {each["id"]: nfc(str(each["name"]).strip()) for each in document["categories"]}
+    categories = {each["id"]: class_name(each["name"]) for each in document["categories"]}
     names = list(dict.fromkeys(["background", *(categories[key] for key in sorted(categories))]))
     shapes: dict[object, list[tuple[int, object]]] = {each["id"]: [] for each in document["images"]}
-    for each in sorted(document["annotations"], key=lambda each: -(each.get("area") or 0)):  # small ones stay visible
-        if not each.get("segmentation"):
-            raise ValueError(f"{path}: annotation {each.get('id')} has no polygon: export segmentations, not boxes")
-        shapes[each["image_id"]].append((names.index(categories[each["category_id"]]), each["segmentation"]))
-    near = [path.parent, path.absolute().parent.parent]
-    places = [*near, *(inner for folder in near for inner in subfolders(folder) if os.access(inner, os.R_OK))]
-    places += [inner for folder in places if folder.name.lower() == "images" for inner in subfolders(folder)]
-    places.sort(key=lambda place: place != path.parent and place.name not in path.stem)
-    pairs: list[Pair] = []
+    for each in sorted(document["annotations"], key=lambda each: -area(each.get("segmentation"))):  # small ones on top
+        if each["image_id"] not in shapes or each["category_id"] not in categories:
+            raise ValueError(f"{path}: annotation {each.get('id')} is of an image or a category that is not listed")
+        shapes[each["image_id"]].append((names.index(categories[each["category_id"]]), each.get("segmentation")))
+    places, pairs = _places(path.absolute()), list[Pair]()
     for each in document["images"]:
-        name = each["file_name"].replace("\\", "/")
+        name, size = each["file_name"].replace("\\", "/"), (int(each["height"]), int(each["width"]))
         candidates = (place / written for written in (name, os.path.basename(name)) for place in places)
         photo = next((found for found in candidates if found.is_file()), path.parent / name)
-        pairs.append((Drawing(f"in {path}", (each["height"], each["width"]), shapes[each["id"]]), str(photo)))
+        pairs.append((Drawing(f"in {path}", size, shapes[each["id"]]), str(photo)))
     return pairs, names
+
+
+def _places(path: Path) -> list[Path]:
+    """The folders that may hold a file's photos, the likeliest first. Never those of another split."""
+    is_inside = re.fullmatch(MASK_WORD, path.parent.name.lower()) or _role(path.parent, path.parent.parent)
+    top = path.parent.parent if is_inside else path.parent
+    below = [each for each in subfolders(top) if os.access(each, os.R_OK)]
+    places = [path.parent, top, *below, *(inner for each in below for inner in subfolders(each))]
+    places += [each for each in subfolders(top.parent) if re.fullmatch(PHOTO_WORD, each.name.lower())]
+    role = _role(path, top)
+    places = [place for place in places if role is None or _role(place, top) in (role, None)]
+    return sorted(
+        places, key=lambda place: (place != path.parent, _role(place, top) != role, place.name not in path.stem)
+    )

@@ -1,17 +1,20 @@
 """A user's own Dataset, or any sequence, of (image, label) pairs or of dicts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from contextlib import suppress
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
+from tnt._files import Document
 from tnt._progress import progress
 from tnt.data import columns
 from tnt.data.folders import nfc
 from tnt.data.labels import Labels, Request, Row, cell
 from tnt.data.sources.base import Item, Source
+from tnt.model.config import Interpolation
 
 
 class UserDataset(Source):
@@ -24,7 +27,7 @@ class UserDataset(Source):
         if request.group and request.names is None:
             raise ValueError("a Dataset's groups are unknown: split it by group yourself, and give val")
         self.dataset, self.per_pixel = dataset, request.targets.per_pixel
-        self.normalization = normalization_in(dataset)
+        self.preprocessing = preprocessing_in(dataset)
         with torch.random.fork_rng([]):  # its transforms may draw, which must not move a new head
             first, headers = dataset[0], ("label",)
             if isinstance(first, Mapping):
@@ -34,6 +37,7 @@ class UserDataset(Source):
                 headers = self.columns[1:]  # type: ignore[assignment]
             else:
                 columns.refuse_columns(request, "a Dataset of pairs")
+            self.listed = self._listed()
             self.reader = request.targets(Labels(headers, self._rows, _classes_of(dataset) or ()), request)
         self.names = self.reader.names
 
@@ -57,8 +61,7 @@ class UserDataset(Source):
             raise ValueError(f"dataset[{index}]: {error}") from None
 
     def known_targets(self) -> Sequence[Any] | None:
-        listed = self._listed()
-        return listed and [self.reader(row) for row in listed]
+        return self.listed and [self.reader(row) for row in self.listed]
 
     def _listed(self) -> list[Row] | None:
         """torchvision's datasets list their labels, as they are before a transform."""
@@ -67,11 +70,16 @@ class UserDataset(Source):
             return None
         if self.per_pixel:
             return None
-        return [(value,) for value in cell(listed if isinstance(listed, list) or _is_array(listed) else list(listed))]
+        rows = [(value,) for value in cell(listed if isinstance(listed, list) or _is_array(listed) else list(listed))]
+        last_of_each = list({row: index for index, row in enumerate(rows)}.values())
+        with suppress(OSError):  # an unreadable image is reported when it is needed
+            if any(self._unpack(index)[1] != rows[index] for index in last_of_each[-4:]):
+                return None  # the dataset changes them itself
+        return rows
 
     def _rows(self) -> Iterator[Row]:
-        if listed := self._listed():
-            yield from listed
+        if self.listed:
+            yield from self.listed
             return
         with progress("reading labels", len(self), "image") as advance:
             for index in range(len(self)):
@@ -89,15 +97,31 @@ class UserDataset(Source):
         return item[0], (item[1], None) if self.per_pixel else (cell(item[1]),)
 
 
-def normalization_in(holder: object) -> tuple[Sequence[float], Sequence[float]] | None:
-    """The mean and deviation of a torchvision Normalize among a dataset's transforms."""
-    if type(holder).__name__ == "Normalize" and type(holder).__module__.startswith("torchvision"):
-        mean, std = (np.ravel(getattr(holder, name)).tolist() for name in ("mean", "std"))
-        return mean, std
+def preprocessing_in(dataset: object) -> Document:
+    """The config's fields that a dataset's torchvision transforms show."""
+    steps: dict[str, Any] = {
+        type(step).__name__: step for step in _steps(dataset) if type(step).__module__.startswith("torchvision")
+    }
+    found: Document = {}
+    if step := steps.get("Normalize"):
+        found |= {name: np.ravel(getattr(step, name)).tolist() for name in ("mean", "std")}
+    if (step := steps.get("Resize")) and step.size:
+        size, crop = np.ravel(step.size), steps.get("CenterCrop") or steps.get("RandomCrop")
+        if crop and min(crop.size) <= size.min():
+            found |= {"fit": "crop", "crop_fraction": float(min(crop.size) / size.min()), "keep_aspect": len(size) == 1}
+        elif len(size) == 2:
+            found["fit"] = "stretch"
+        if (mode := getattr(step.interpolation, "value", step.interpolation)) in get_args(Interpolation):
+            found["interpolation"] = mode
+    return found
+
+
+def _steps(holder: object) -> Iterator[object]:
+    yield holder
     steps = getattr(holder, "transforms", None)
     parts = [getattr(holder, "transform", None), holder.dataset if isinstance(holder, Subset) else None]
-    parts += steps if isinstance(steps, list) else []
-    return next(filter(None, (normalization_in(part) for part in parts if part is not None)), None)
+    for part in parts + (steps if isinstance(steps, list) else []):
+        yield from () if part is None else _steps(part)
 
 
 def _is_array(value: object) -> bool:

@@ -12,7 +12,7 @@ from tnt.data.folders import ImageFolder, Sample, broken_links, find_images, loo
 from tnt.data.labels import Labels, Request, cell
 from tnt.data.mask_names import masks_among, photo_and_mask_folders
 from tnt.data.sources.base import Files, Item
-from tnt.data.sources.dataset import normalization_in
+from tnt.data.sources.dataset import preprocessing_in
 from tnt.weights.catalogue import imagenet_names
 
 _NAMES = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
@@ -64,7 +64,7 @@ class Folder(Files):
         if len(classes) < 2:
             raise ValueError(f"{train_root} has only one class, {classes[0]!r}: give the folder that holds them all")
         train = cls(root, classes, samples, request)
-        return train, cls.open(str(val_root), request._replace(names=train.names)) if val_root and val is None else None
+        return train, cls.open(str(val_root), train.for_validation(request)) if val_root and val is None else None
 
 
 class TransformedFolder(Folder):
@@ -74,7 +74,7 @@ class TransformedFolder(Folder):
 
     def __init__(self, folder: ImageFolder, request: Request) -> None:
         super().__init__(folder.root, list(folder.classes), folder.samples, request._replace(keep_masks=True))
-        self.normalization = normalization_in(folder)
+        self.preprocessing = preprocessing_in(folder)
         self.folder, self.places = folder, {path: at for at, (path, _) in enumerate(folder.samples)}
 
     @staticmethod
@@ -97,6 +97,11 @@ class TransformedFolder(Folder):
 def role_of(name: str) -> str | None:
     """The split that a name stands for: train, val or test."""
     return next((role for role, names in _NAMES.items() if re.fullmatch(names + _SUFFIX, name.lower())), None)
+
+
+def role_in_table(name: object) -> str | None:
+    """The same where the name cannot be that of a class."""
+    return "val" if str(name).lower() in ("dev", "eval") else role_of(str(name))
 
 
 def split_folders(root: Path) -> dict[str, Path]:

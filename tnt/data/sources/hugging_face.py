@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from tnt._extras import require
+from tnt._text import log
 from tnt.data import columns
 from tnt.data.images import Unreadable, regular
 from tnt.data.labels import Labels, Request, cell
 from tnt.data.sources.base import Listed
-from tnt.data.sources.folder import role_of
-from tnt.data.tables import require
+from tnt.data.sources.folder import role_in_table
 
 
 class HuggingFace(Listed):
@@ -22,6 +23,8 @@ class HuggingFace(Listed):
                 "a streaming dataset can be neither counted nor resumed: give its Parquet or tar files instead, "
                 "such as 'hf://datasets/OWNER/NAME/data/train-*.parquet'"
             )
+        if dataset.format["type"] == "custom":
+            log.warning("the dataset's transform is not run, since training prepares the images itself")
         dataset, features = dataset.with_format(None), dataset.features
         plain = [name for name, kind in features.items() if not isinstance(kind, datasets.Image)]
         first = dataset.select_columns(plain)[:200] if plain else {}
@@ -59,9 +62,9 @@ class HuggingFace(Listed):
     @classmethod
     def open_whole(cls, data: Any, request: Request, val: object) -> tuple[Self, Self | None]:
         found = _loaded(data)
-        splits = {role_of(name): each for name, each in found.items()} if isinstance(found, Mapping) else {}
+        splits = {role_in_table(name): each for name, each in found.items()} if isinstance(found, Mapping) else {}
         train = cls.open(splits.get("train", found), request)
-        second = request._replace(names=train.names, usual=train.columns)
+        second = train.for_validation(request)
         return train, cls(splits["val"], second) if val is None and {"train", "val"} <= set(splits) else None
 
     def image(self, index: int) -> str | bytes:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +12,11 @@ from tnt.data.columns import refuse_columns
 from tnt.data.folders import find_images, nfc, subfolders
 from tnt.data.labels import Labels, Request
 from tnt.data.mask_names import MASK_WORD, PHOTO_WORD, by_looks
-from tnt.data.masks.polygons import Drawing
+from tnt.data.masks.polygons import Drawing, class_name
 from tnt.data.sources.base import Files
 from tnt.data.sources.folder import role_of
 
+Key = tuple[str, ...]
 Pair = tuple[Any, str]  # a mask or None, and its photo
 
 
@@ -49,23 +50,26 @@ class MaskFolder(Files):
         train, held = cls(root, pairs, names, request), splits.pop("val", None) if val is None else None
         if splits:
             log.info("%s: left out %d photos for their split", root, sum(map(len, splits.values())))
-        return train, cls(root, held, names, request._replace(names=train.names)) if held else None
+        return train, cls(root, held, names, train.for_validation(request)) if held else None
 
 
 def _splits(root: Path, leave_out: Path | None = None) -> tuple[dict[str | None, list[Pair]], list[str] | None]:
     """The pairs of each split, and the classes if annotations name them."""
     if not root.is_dir():
         raise FileNotFoundError(f"{root}: no such folder")
-    namesakes: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
+    files: list[tuple[str, str, bool]] = []  # a path, the same within its folder, and whether that folder is for masks
     for folder in _with_its_masks(root):
         others: list[str] = []
         images = list(find_images(folder, others))
         for path in images + [path for path in others if path.lower().endswith(".json")]:
             if not (leave_out and leave_out != root.resolve() and Path(path).resolve().is_relative_to(leave_out)):
-                key, is_mask = _key(os.path.relpath(path, folder))
-                namesakes.setdefault(key, ([], []))[is_mask or folder != root].append(path)
+                files.append((path, os.path.relpath(path, folder), folder != root))
+    exact = _namesakes([each for each in files if not each[0].lower().endswith(".json")], _exact_key)
+    exact = {key: sides for key, sides in exact.items() if all(sides)}
+    paired = {path for photos, masks in exact.values() for path in photos + masks}
+    namesakes = [*exact.items(), *_namesakes([each for each in files if each[0] not in paired], _key).items()]
     pairs, strays = [], []
-    for key, (photos, masks) in namesakes.items():
+    for key, (photos, masks) in namesakes:
         if not masks and len(photos) > 1:
             masks = by_looks(photos)
             photos = [path for path in photos if path not in masks]
@@ -75,16 +79,17 @@ def _splits(root: Path, leave_out: Path | None = None) -> tuple[dict[str | None,
         pairs += [(key, masks[0] if masks else None, photo) for photo in photos]
         strays += [] if photos else masks
     if not any(mask for _, mask, _ in pairs):
+        examples = listing([*(photo for *_, photo in pairs[:1]), *strays[:1]])
         raise ValueError(
             f"{root} holds no photo with a mask of its name. Put masks/ beside images/, or each mask beside its photo, "
-            "or give a table or a COCO file"
+            f"or give a table or a COCO file. It has {examples or 'no image'}"
         )
     if strays:
         log.warning("left out masks that have no photo: %s", listing(strays))
     drawings, names = _labelme([mask for _, mask, _ in pairs if mask and mask.lower().endswith(".json")])
     splits: dict[str | None, list[Pair]] = {}
     for key, mask, photo in pairs:
-        role = next(filter(None, map(role_of, key[:-1])), None)
+        role = next(filter(None, (role_of(re.sub(r"[ _-]?\d{4}$", "", name)) for name in key[:-1])), None)
         splits.setdefault(role, []).append((drawings.get(mask, mask), photo))
     return splits, names
 
@@ -100,12 +105,33 @@ def _with_its_masks(root: Path) -> list[Path]:
     return [root]
 
 
-def _key(path: str) -> tuple[tuple[str, ...], bool]:
+def _namesakes(
+    files: Sequence[tuple[str, str, bool]], key_of: Callable[[str], tuple[Key, bool]]
+) -> dict[Key, tuple[list[str], list[str]]]:
+    """The photos and the masks of each key."""
+    found: dict[Key, tuple[list[str], list[str]]] = {}
+    for path, within, is_among_masks in files:
+        key, is_mask = key_of(within)
+        found.setdefault(key, ([], []))[is_mask or is_among_masks].append(path)
+    return found
+
+
+def _exact_key(path: str) -> tuple[Key, bool]:
+    """Only the first folder named for photos or masks counts, so a photo may have any name."""
+    parts = list(Path(nfc(path).lower()).with_suffix("").parts)
+    for at, folder in enumerate(parts[:-1]):
+        (*rest, _), is_mask = _key(f"{folder}/x")
+        if rest != [folder]:
+            return (*parts[:at], *rest, *parts[at + 1 :]), is_mask
+    return tuple(parts), False
+
+
+def _key(path: str) -> tuple[Key, bool]:
     """What a photo's path and its mask's have in common, and whether this is a mask's by its name."""
     *folders, name = Path(nfc(path).lower()).parts
     stem, suffix = os.path.splitext(name)
     stem, is_mask = re.subn(rf"[ ._-]({MASK_WORD})$|^({MASK_WORD})[ ._-]", "", stem)
-    stem = re.sub(rf"\.(jpe?g|png|tiff?)$|[ ._-]({PHOTO_WORD})$|^({PHOTO_WORD})[ ._-]", "", stem)
+    stem = re.sub(rf"\.(jpe?g|png|tiff?)$|[ ._-]({PHOTO_WORD}|sat|l)$|^({PHOTO_WORD})[ ._-]", "", stem)
     key: list[str] = []
     for folder in folders:
         rest, found = re.subn(rf"(^|[ _-]|(?<=train)|(?<=val)|(?<=test))({MASK_WORD})($|[ _-])", "", folder)
@@ -120,8 +146,7 @@ def _labelme(paths: Sequence[str]) -> tuple[dict[str | None, Drawing], list[str]
         if not {"shapes", "imageHeight", "imageWidth"} <= document.keys():
             raise ValueError(f"{path} is no LabelMe file: it lacks shapes, imageHeight or imageWidth")
         for shape in document["shapes"]:
-            label = nfc(str(shape.get("label", "")).strip())
-            shape["label"] = "background" if label == "_background_" else label
+            shape["label"] = class_name(shape.get("label", ""))
     labels = {shape["label"] for document in documents.values() for shape in document["shapes"]}
     names = ["background", *sorted(labels - {"background", "__ignore__"})]
     index = {name: at for at, name in enumerate(names)} | {"__ignore__": 255}

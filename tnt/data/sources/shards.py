@@ -14,12 +14,12 @@ from typing import Any, Self
 import fsspec
 import numpy as np
 
-from tnt._text import log
+from tnt._text import listing, log
 from tnt.data import columns, shard_files
 from tnt.data.folders import find_images
 from tnt.data.holding_out import held_share
 from tnt.data.images import Unreadable
-from tnt.data.labels import Labels, Request, Row, cell, stop_or_skip
+from tnt.data.labels import Labels, Request, Row, cell, folded, stop_or_skip
 from tnt.data.shard_files import Block, Record
 from tnt.data.sources.base import SAMPLE, Item, Source
 from tnt.data.sources.folder import role_of
@@ -38,12 +38,18 @@ class Shards(Source):
         self.columns = columns.choose(sample, schema.images, request, files[0]).recorded
         self.blocks: list[Block] = []
         places: dict[Row, str] = {}
+        split, splits = [name for name in sample if folded(name) == "split"], set()
         for file in files:
-            for block, records in shard_files.scan(file, self.columns[1:]):
+            for block, records in shard_files.scan(file, [*self.columns[1:], *split]):
+                splits |= {str(record.get(name)) for record in records for name in split}
                 self.blocks += [block] if block.rows else []
                 for at, row in enumerate(map(self._labels, records)):
                     if row not in places and len(places) < _MOST_LABELS:
                         places[row] = _place(block, at)
+        if len(splits) > 1 and "train" in map(role_of, splits):
+            raise ValueError(
+                f"{files[0]} mixes the splits {listing(sorted(splits))}: give each split shards of its own"
+            )
         vocabulary = schema.vocabularies.get(self.columns[1]) if len(self.columns) == 2 else None
         self.reader = request.targets(Labels(self.columns[1:], lambda: places, vocabulary), request)
         self.names = self.reader.names
@@ -64,20 +70,22 @@ class Shards(Source):
 
     @classmethod
     def open(cls, data: str, request: Request) -> Self:
-        return cls(_files(data), request)
+        files = _files(data)
+        if "train" in (roles := _roles(files)) and len(set(roles)) > 1:
+            raise ValueError(f"{data} holds shards for training and others: give one split, as in 'val-*.parquet'")
+        return cls(files, request)
 
     @classmethod
     def open_whole(cls, data: str, request: Request, val: object) -> tuple[Self, Self | None]:
         if request.group and val is None:
             raise ValueError("shards cannot be split by --group: keep the validation shards apart, and give --val")
         files = _files(data)
-        above = os.path.commonpath([os.path.dirname(os.path.abspath(file)) for file in files])
-        roles = [_role(os.path.relpath(file, above)) for file in files]
+        roles = _roles(files)
         by_role = {role: [f for f, each in zip(files, roles, strict=True) if each == role] for role in set(roles)}
         if "train" not in by_role:
             by_role = {"train": files}
         train, has_val = cls(by_role.pop("train"), request), val is None and "val" in by_role
-        second = request._replace(names=train.names, usual=train.columns)
+        second = train.for_validation(request)
         other = cls(by_role.pop("val"), second) if has_val else None if val is not None else train._held_out()
         if by_role:
             log.info("left out %d shards for their split", sum(map(len, by_role.values())))
@@ -171,9 +179,11 @@ def _place(block: Block, at: int) -> str:
     return f"{block.file} row {block.first + at + 1}"
 
 
-def _role(name: str) -> str | None:
+def _roles(files: Sequence[str]) -> list[str | None]:
     """By the nearest word of a shard's name or folders, as in data/train-00000-of-00008.parquet."""
-    return next(filter(None, map(role_of, reversed(re.split("[^A-Za-z]+", name)))), None)
+    above = os.path.commonpath([os.path.dirname(os.path.abspath(file)) for file in files])
+    names = (re.split("[^A-Za-z]+", os.path.relpath(file, above)) for file in files)
+    return [next(filter(None, map(role_of, reversed(words))), None) for words in names]
 
 
 def _files(data: Any) -> list[str]:

@@ -9,8 +9,9 @@ from tnt._text import listing, log
 from tnt.data import columns, tables
 from tnt.data.folders import nfc, subfolders
 from tnt.data.labels import Cell, Labels, Request, Row, folded
+from tnt.data.mask_names import masks_among
 from tnt.data.sources.base import Files
-from tnt.data.sources.folder import role_of, split_folders
+from tnt.data.sources.folder import role_in_table, split_folders
 
 
 class Table(Files):
@@ -35,6 +36,10 @@ class Table(Files):
         labels = Labels(chosen.label, lambda: dict.fromkeys(usable or rows), origin=path)
         kept = self.read_labels(rows, labels, request, lambda at: f"{path} row {numbers[at]}", faults)
         self.paths, self.groups = [paths[at] for at in kept], groups and [groups[at] for at in kept]
+        if self.groups and (loose := self.groups.count(None)):
+            log.warning("%s: %d rows have no group, so they are split one by one", path, loose)
+        if not request.targets.per_pixel and (masks_listed := masks_among(list(dict.fromkeys(self.paths)))):
+            log.warning("%s lists what look like masks among its photos: %s", path, listing(sorted(masks_listed), 3))
 
     @staticmethod
     def accepts(data: object) -> bool:
@@ -58,11 +63,13 @@ class Table(Files):
         folders = split_folders(root) if root.is_dir() else {}
         path, grid = _read(folders.get("train", root))
         roles = _roles(grid)
+        if "train" in roles and (odd := [number for number, role in zip(grid.numbers, roles, strict=True) if not role]):
+            log.warning("%s: left out rows whose split is not train, val or test: %s", path, listing(odd))
         unused = sum(role == "test" or (role == "val" and val is not None) for role in roles)
         if unused and "train" in roles:
             log.info("%s: left out %d rows for their split", path, unused)
         train = cls(path, _only(grid, roles, "train") if "train" in roles else grid, request)
-        second = request._replace(names=train.names, usual=train.columns)
+        second = train.for_validation(request)
         if val is None and "val" in folders:
             return train, cls(*_read(folders["val"]), second)
         has_val = val is None and {"train", "val"} <= set(roles)
@@ -89,7 +96,8 @@ def _read(path: Path) -> tuple[Path, tables.Grid]:
 def _locate(root: Path, written: Cell) -> str:
     """The file that a cell names, as Windows or macOS may have written it. Empty if there is none."""
     text = "" if written is None else str(written)
-    for name in dict.fromkeys((text, text.replace("\\", "/"), nfc(text.replace("\\", "/")))):
+    forward = text.replace("\\", "/")
+    for name in dict.fromkeys((text, forward, nfc(forward))):
         if os.path.isfile(path := os.path.join(root, os.path.expanduser(name))):
             return os.path.normpath(path) if ".." not in name else path
     return ""
@@ -106,10 +114,10 @@ def _conflicts(paths: Sequence[str], rows: Sequence[Row], numbers: Sequence[int]
 
 
 def _roles(grid: tables.Grid) -> list[str | None]:
-    """Each row's split, if a column of that name gives every row one."""
+    """Each row's split, if a column has that name."""
     cells = next((cells for name, cells in grid.columns.items() if folded(name) == "split"), [])
-    roles = {value: role_of(str(value)) for value in set(cells)}
-    return [roles[value] for value in cells] if all(roles.values()) else []
+    roles = {value: role_in_table(value) for value in set(cells)}
+    return [roles[value] for value in cells]
 
 
 def _only(grid: tables.Grid, roles: list[str | None], role: str) -> tables.Grid:
