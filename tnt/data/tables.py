@@ -100,6 +100,12 @@ def _fit(rows: list[list[str]]) -> tuple[int, int]:
 
 def _grid(frame: Any, layout: Layout, is_path: Callable[[Cell], bool], path: Path) -> Grid:
     frame = frame.astype(object).where(frame.notna(), None)
+    if layout != "named" and (
+        joined := [
+            at + 1 for _, values in frame.items() for at, value in enumerate(values.tolist()) if _swallowed_rows(value)
+        ]
+    ):
+        raise ValueError(f"{path}: a stray quote in row {joined[0]} joins the rows after it into one cell: remove it")
     columns = [[cell(value) for value in values.tolist()] for _, values in frame.items()]
     filled = [sum(value is not None for value in row) for row in zip(*columns, strict=True)]
     rows = [at for at, count in enumerate(filled) if count]
@@ -123,8 +129,6 @@ def _grid(frame: Any, layout: Layout, is_path: Callable[[Cell], bool], path: Pat
             short := [at + 1 for at in rows if 1 < filled[at] < statistics.mode(filled[first : first + _TOP] or [0])]
         ):
             raise ValueError(f"{path}: rows {listing(short)} lack a cell, and spaces do not show which: fill it in")
-        for at in (at for column in columns for at in rows if _swallowed_rows(column[at])):
-            raise ValueError(f"{path}: a stray quote in row {at + 1} joins the rows after it into one cell: remove it")
     return _named([[column[at] for at in rows] for column in columns], header, rows, images, path)
 
 
