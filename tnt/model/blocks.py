@@ -77,6 +77,8 @@ class TNTBlock(nn.Module):
     A layer outside `config.inner_layers` is a plain ViT layer, and passes the words on untouched.
     """
 
+    prefix = 1  # for a pickle from the first release
+
     def __init__(self, config: TNTConfig, layer: int = 0) -> None:
         super().__init__()
         if not 0 <= layer < config.depth:

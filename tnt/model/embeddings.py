@@ -69,6 +69,10 @@ class SentenceEmbedding(nn.Module):
     Registers, which have no positions, come between the class token and the sentences.
     """
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from the first release has no registers."""
+        super().__setstate__(state if "registers" in state["_parameters"] else {"registers": None, **state})
+
     def __init__(self, config: TNTConfig) -> None:
         super().__init__()
         self.grid, self.antialias = config.grid, config.antialias_positions
