@@ -13,6 +13,7 @@ from tnt.training.loop import Trainer
 from tnt.training.settings import Chosen
 
 _TIMED, _VALIDATING = 0.025, 0.07  # shares of the minutes
+_USED = 0.96  # a long run's steps are slower than a short trial's more often than faster
 _MOST_EPOCHS = 20
 _SAVED_PER_SECOND = 4e8  # bytes
 _ENDING = 2.0  # seconds, for the figures and for reading the model back
@@ -35,7 +36,7 @@ def sized(trial: Trainer, began: float) -> Chosen:
     total, images = 60 * settings.minutes, len(trial.splits.val)
     measured = _measure(trial, _TIMED * total)
     seconds, left = world.on_main(lambda: (measured, began + total - time.monotonic()))
-    left -= _ENDING + seconds.saving
+    left = _USED * left - _ENDING - seconds.saving
     allowed = _VALIDATING * total
     scored = min(settings.val_limit or images, images, max(8, int(allowed / seconds.scoring)))
     ending = scored * seconds.scoring + seconds.saving
