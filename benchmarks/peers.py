@@ -46,7 +46,7 @@ def race(name: str, train: str, test: str, minutes: float, task: str = "classify
     ours, model = task_of(config), build(len(names)).to(memory_format=torch.channels_last).train()
     items = [(tnt.preprocess(config, image), _target(target)) for image, target in _items(split)]
     _, kinds, counts = np.unique(kind.targets.strata(split.known_targets()), return_inverse=True, return_counts=True)
-    weights = torch.tensor(counts[kinds] ** (-0.8 if kind.balanced_metric else 0.0))
+    weights = torch.tensor(counts[kinds] ** (-0.8 if kind.balanced else 0.0))
 
     optimizer, began = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.05, fused=True), time.monotonic()
     while (done := (time.monotonic() - began) / 60 / minutes) < 1:

@@ -96,3 +96,15 @@ def test_a_limited_validation_shows_every_class():
 
     split, _ = one_split(Items((None, label) for label in Items.targets), Request(OneClass, tnt.TNTConfig()))
     assert sorted(Items.targets[at] for at in _spread(split, 5)) == [0, 0, 0, 1, 2]
+
+
+def test_a_margin_lifts_the_small_class_by_its_size(tmp_path):
+    """The images are all alike, so the best logits differ by the margins alone."""
+
+    class Items(list):
+        targets = (0,) * 36 + (1,) * 16
+
+    data, image = Items((torch.zeros(3, 16, 16), label) for label in Items.targets), torch.zeros(1, 3, 16, 16)
+    options = {"freeze_backbone": True, "epochs": 1, "epoch_size": 52 * 60, "batch_size": 52, "lr": 2e-2}
+    model = tnt.train(data, tmp_path, model=tiny(), val=data[:1] + data[-1:], balance=True, **options)
+    assert model(image).diff().item() == pytest.approx(12 / 4 - 12 / 6, abs=0.15)

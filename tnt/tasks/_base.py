@@ -45,9 +45,8 @@ class Task(ABC):
     targets: ClassVar[type[Targets]]
     metrics: ClassVar[dict[str, Metric]]  # the first chooses the best model, unless the user names another
     figure_name: ClassVar[str]  # the stem of the files that `figure` is saved as
-    balanced_metric: ClassVar[str | None] = None  # for runs that even out their classes; None if none does unasked
+    balanced: ClassVar[Document] = {}  # settings for runs that even out their classes; empty if none does unasked
     fit: ClassVar[str | None] = None  # for a model that is new to the task; None keeps the model's
-    patches: ClassVar[int] = 0  # along the input's side, for a model that is new to the task; 0 keeps the model's
     most_scored: ClassVar[int] = 2**31  # images in a batch, outside training
 
     def __init__(self, config: TNTConfig) -> None:
@@ -69,6 +68,15 @@ class Task(ABC):
     def settings(self, splits: Splits, is_pretrained: bool) -> Document:
         """Training settings that suit the task better than the recipe's."""
         return {}
+
+    @classmethod
+    def patches(cls, splits: Splits) -> int | None:
+        """The input's side in patches, for a task that does not take the model's."""
+        return None
+
+    def margins(self, splits: Splits, margin: float) -> Tensor:
+        """What training takes off the outputs before the loss, so that they learn to be that much larger."""
+        return torch.zeros(())
 
     def tuned(self, rows: Rows) -> Self:
         """The task with whatever is chosen on validation data."""

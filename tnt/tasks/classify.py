@@ -41,7 +41,8 @@ def _one(row: Row) -> object:
 
 
 class Classify(Task):
-    targets, figure_name, balanced_metric = OneClass, "confusion", "balanced"
+    targets, figure_name = OneClass, "confusion"
+    balanced: ClassVar = {"metric": "balanced", "margin": 12.0}
     metrics: ClassVar = {
         "top1": Metric("top-1"),
         "balanced": Metric("mean recall"),
@@ -63,6 +64,13 @@ class Classify(Task):
         elif splits.train.source.columns and any(mark in name for name in names for mark in ";|"):
             log.warning("some labels look like lists, and each counts as one class: --task multilabel parts them")
         return super().configure(config, splits)
+
+    def margins(self, splits: Splits, margin: float) -> Tensor:
+        """Drawn equally often, a few images are learned by heart, and new ones of their class then score too low."""
+        if not margin or not (targets := splits.train.known_targets()):
+            return torch.zeros(())
+        margins = margin / torch.tensor(targets).bincount(minlength=self.config.num_classes).clamp(min=1).sqrt()
+        return (margins - margins.min()).clamp(max=2.0)
 
     def collate(self, targets: Sequence[int]) -> Tensor:
         return torch.tensor(targets, dtype=torch.long)

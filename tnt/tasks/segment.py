@@ -38,7 +38,8 @@ class Segmentation(NamedTuple):
 
 
 class Segment(Task):
-    targets, figure_name, balanced_metric, most_scored, patches = Masks, "classes", "miou", 1, 12
+    targets, figure_name, most_scored = Masks, "classes", 1
+    balanced: ClassVar = {"metric": "miou"}
     metrics: ClassVar = {
         "miou": Metric("mean IoU"),
         "dice": Metric("Dice"),
@@ -56,6 +57,13 @@ class Segment(Task):
     @classmethod
     def growth(cls) -> Document:
         return {"word_stem": True}
+
+    @classmethod
+    def patches(cls, splits: Splits) -> int:
+        """Scenes need context. Small things on a background gain more from many small crops."""
+        assert splits.seen is not None
+        pixels = sum((Counter(mask.pixels) for mask in splits.seen.targets), Counter[int]())
+        return 8 if max(pixels.values()) > 0.9 * pixels.total() else 12
 
     @classmethod
     def configure(cls, config: TNTConfig, splits: Splits) -> TNTConfig:

@@ -42,7 +42,9 @@ class Trainer:
         pass_size = math.ceil(settings.batch_size / world.size / settings.accumulate)
         self.scorer = Scorer(splits.val, task, pass_size, settings.skip_unreadable, world, settings.val_limit)
         self.epochs = settings.epochs + settings.cooldown
-        self.stepper = Stepper(prepared, task, settings, world, self.batches.steps)
+        self.stepper = Stepper(
+            prepared, task, settings, world, self.batches.steps, task.margins(splits, settings.margin)
+        )
         self.progress, self.saved_at = Progress(), time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -160,7 +162,7 @@ class Trainer:
             untried = {
                 "--from-vit": not self.config.patch_projection,
                 "--fit stretch": self.config.fit == "crop" and not self.config.is_dense,
-                "--balance": task.balanced_metric and not self.settings.balance,
+                "--balance": task.balanced and not self.settings.balance,
             }
             flags = [flag for flag, could_help in untried.items() if could_help]
             log.warning("%s. Try %s", warning, listing(["more data", "a longer run", "a larger --img-size", *flags]))

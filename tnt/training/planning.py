@@ -131,8 +131,8 @@ def _shape(config: TNTConfig, splits: Splits, start: Start, is_new: bool, is_tim
         "img_size": start.img_size or config.img_size,
         "fit": start.fit or (is_new and kind.fit) or config.fit,
     }
-    if start.img_size is None and is_new and kind.patches:
-        sides = np.minimum(np.ceil(np.median(splits.seen.images.sizes, axis=0) / p), kind.patches).astype(int) * p
+    if start.img_size is None and is_new and (patches := kind.patches(splits)):
+        sides = np.minimum(np.ceil(np.median(splits.seen.images.sizes, axis=0) / p), patches).astype(int) * p
         shape["img_size"] = sides.tolist() if sides[0] != sides[1] else int(sides[0])
     elif start.img_size is None and start.from_vit and is_timed:  # small photos need not be enlarged in full
         side = max(8, math.ceil(np.median(splits.seen.images.sizes.max(axis=1)) / p)) * p
@@ -161,9 +161,9 @@ def _balance(found: Plan, asked: Chosen) -> Chosen:
     kind, train = tasks.kind_named(found.config.task), found.splits.train
     if asked.get("balance") and train.known_targets() is None:
         raise ValueError("balancing needs every label in advance: give a table, folders, or a Dataset with `targets`")
-    sizes = strata_sizes(train) if kind.balanced_metric else None
+    sizes = strata_sizes(train) if kind.balanced else None
     is_uneven = sizes is not None and bool(sizes.max() >= _UNEVEN * sizes.min())
     balance = asked.get("balance", is_uneven and (train.source.balances_unasked or bool(asked.get("minutes"))))
     if is_uneven and not balance and "balance" not in asked:
         log.warning("the classes are uneven, so the small ones may be neglected: --balance draws each equally often")
-    return {"balance": balance, **({"metric": kind.balanced_metric} if balance and kind.balanced_metric else {})}
+    return {"balance": balance, **(kind.balanced if balance else {})}

@@ -40,6 +40,7 @@ class Settings:
     unlabelled: Text = "auto"
     keep_masks: Flag = True  # among the photos of class folders. New runs leave them out
     balance: Flag = False
+    margin: NonNegative = 0.0  # a class of n images must win by this over the root of n
     weight_decay: NonNegative = 0.05
     layer_decay: Fraction = 1.0
     warmup: Share = 0.1  # a share of the steps

@@ -23,8 +23,11 @@ _UNREAD_STEPS = 16  # on an accelerator, since reading a value makes the process
 class Stepper:
     """Trains the prepared network in place."""
 
-    def __init__(self, prepared: Prepared, task: Task, settings: Settings, world: World, epoch_steps: int) -> None:
+    def __init__(
+        self, prepared: Prepared, task: Task, settings: Settings, world: World, epoch_steps: int, margins: Tensor
+    ) -> None:
         self.task, self.settings, self.world = task, settings, world
+        self.margins = margins.to(world.device)
         self.model = model = prepared.network.to(world.device).train()
         for name in prepared.frozen:
             model.get_parameter(name).requires_grad_(False)
@@ -98,7 +101,7 @@ class Stepper:
         images, targets = (each.to(device, non_blocking=True) for each in (batch.images, batch.targets))
         with torch.autocast(device.type, dtype) if dtype != torch.float32 else nullcontext():
             outputs = self.forward(images)
-        return self.task.loss(outputs.float(), targets, self.settings.label_smoothing)
+        return self.task.loss(outputs.float() - self.margins, targets, self.settings.label_smoothing)
 
 
 def require_finite(value: float, what: str, step: int) -> None:
