@@ -42,7 +42,7 @@ def contact_sheet(panels: Sequence[tuple[np.ndarray, str]], key: dict[str, np.nd
         text, properties = literal(caption if len(caption) <= 30 else caption[:29] + "…")
         axes.set_title(text, size=9, **properties)
     if key:
-        patches = [Patch(facecolor=colour, edgecolor="grey") for colour in key.values()]
+        patches = [Patch(facecolor=tuple(colour), edgecolor="grey") for colour in key.values()]
         legend = figure.legend(patches, [" "] * len(key), loc="outside lower center", ncols=6, frameon=False)
         for label, (text, properties) in zip(legend.get_texts(), map(literal, key), strict=True):
             label.set(text=text, **properties)

@@ -110,7 +110,8 @@ def _picture(file: BinaryIO) -> Iterator[tuple[Any, str]]:
     """The first series of pages that is no preview, and its axes."""
     import tifffile
 
-    for options in ({}, {"is_shaped": False, "is_imagej": False, "is_ome": False}):
+    without_metadata: dict[str, Any] = {"is_shaped": False, "is_imagej": False, "is_ome": False}
+    for options in ({}, without_metadata):
         file.seek(0)
         with tifffile.TiffFile(file, name="image.tif", _multifile=False, **options) as tiff:
             try:

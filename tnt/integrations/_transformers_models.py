@@ -40,6 +40,7 @@ class TNTTransformersConfig(PretrainedConfig):
 
 class TNTPreTrainedModel(PreTrainedModel):
     config_class: Any = TNTTransformersConfig
+    config: Any
     main_input_name = "pixel_values"
     supports_gradient_checkpointing = True
     _no_split_modules = ["TNTBlock"]  # noqa: RUF012

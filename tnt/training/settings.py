@@ -86,7 +86,7 @@ ADJUSTABLE = {
 _RECIPES: dict[str, Chosen] = {
     "finetune": {"layer_decay": 0.85, "crop_scale": 0.6},
     "scratch": {},
-    "quick": {"muon": True, "crop_scale": 1.0, "shift": 0.07, "warmup": 0.05, "clip_norm": 0.0},
+    "quick": {"muon": True, "crop_scale": 1.0, "warmup": 0.05, "clip_norm": 0.0},
     "imagenet": {
         "warmup": 5 / 300,
         "schedule": "authors",
@@ -140,8 +140,10 @@ def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: i
     # The paper's EMA averages over the last fifteenth of its run. So does this one.
     ema_decay = min(max(1 - 15 / (epochs * math.ceil(images / batch)), 0.0), 0.99996)
     derived = {"epochs": epochs, "lr": lr, "new_lr": new_lr, "ema_decay": ema_decay}
-    # From scratch, crops slow learning down and pay only once each image has been seen many times.
-    derived["crop_scale"] = min(1, max(0.6, 1 - (epochs * images / distinct - 10) / 200))
+    # From scratch, crops and shifts slow learning down and pay only once each image has been seen many times.
+    laps = epochs * images / distinct
+    derived["crop_scale"] = min(1, max(0.6, 1 - (laps - 10) / 200))
+    derived["shift"] = min(0.07, max(0.01, (laps - 2) / 100)) if recipe == "quick" else 0.0
     is_authors = chosen.get("schedule", _RECIPES[recipe].get("schedule")) == "authors"
     if chosen.get("cooldown") and not is_authors:
         raise ValueError('a cosine ends at a rate of 0, so a cooldown needs schedule="authors"')

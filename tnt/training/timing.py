@@ -22,6 +22,7 @@ _ENDING = 2.0  # seconds, for the figures and for reading the model back
 @dataclass(frozen=True)
 class Seconds:
     step: float
+    reading: float  # what a step takes longer in the first lap, where examples are kept afterwards
     scoring: float  # one image
     saving: float
 
@@ -37,6 +38,8 @@ def sized(trial: Trainer, began: float) -> Chosen:
     measured = _measure(trial, _TIMED * total)
     seconds, left = world.on_main(lambda: (measured, began + total - time.monotonic()))
     left = _USED * left - _ENDING - seconds.saving
+    first_lap = len(trial.splits.train) / settings.batch_size
+    left -= seconds.reading * min(first_lap, left / (seconds.step + seconds.reading))
     allowed = _VALIDATING * total
     scored = min(settings.val_limit or images, images, max(8, int(allowed / seconds.scoring)))
     ending = scored * seconds.scoring + seconds.saving
@@ -55,13 +58,16 @@ def _measure(trial: Trainer, seconds: float) -> Seconds:
     with trial.loader() as loader:
         passes = loader.map(trial.batches, trial.batches.keys(0, 0))
         _steps(trial, passes, 0, least=2)  # the first ones start processes and take memory
-        step = _steps(trial, passes, seconds, least=2)
+        step = first = _steps(trial, passes, seconds, least=2)
+        if trial.batches.kept is not None:
+            again = trial.batches.keys(0, 0)[: trial.progress.step * trial.settings.accumulate] * 100
+            step = min(first, _steps(trial, loader.map(trial.batches, again), seconds / 2, least=2))
         began = time.monotonic()
         trial.validate(loader)
         scoring = (time.monotonic() - began) / len(scorer.positions)
     stepper = trial.stepper
     numbers = 3 * sum(map(torch.numel, stepper.model.parameters())) + 2 * sum(map(torch.numel, stepper.learning))
-    return Seconds(step, scoring, 0.02 + 4 * numbers / _SAVED_PER_SECOND)
+    return Seconds(step, first - step, scoring, 0.02 + 4 * numbers / _SAVED_PER_SECOND)
 
 
 def _steps(trial: Trainer, passes: Iterator[Batch], seconds: float, least: int) -> float:
