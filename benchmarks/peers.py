@@ -32,7 +32,7 @@ class Dino(nn.Module):
 PEERS: dict[str, tuple[Callable[[int], nn.Module], int, float]] = {  # the model, its input's side and its rate
     "resnet": (lambda outputs: timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=outputs), 224, 1e-3),
     "dinov2": (Dino, 168, 3e-5),
-    "unet": (lambda outputs: smp.Unet("tu-resnet18.a1_in1k", classes=outputs), 128, 1e-3),
+    "unet": (lambda outputs: smp.Unet("tu-resnet18.a1_in1k", encoder_weights=True, classes=outputs), 128, 1e-3),
 }
 
 

@@ -35,19 +35,9 @@ if __name__ == "__main__":
     write_scenes(out / "data/train", 60, seed=0)
     write_scenes(out / "data/test", 8, seed=1)
     (out / "data/classes.txt").write_text("background\ncell\nfibre\n")
+    training = ["--task", "segment", "--minutes", minutes, "--turns", "--overwrite"]
     for command in (
-        [
-            "train",
-            out / "data",
-            "--task",
-            "segment",
-            "--minutes",
-            minutes,
-            "--out",
-            out / "run",
-            "--turns",
-            "--overwrite",
-        ],
+        ["train", out / "data", "--out", out / "run", *training],
         ["eval", out / "run", out / "data/test", "--report", out / "report.html"],
         ["predict", out / "run", out / "data/test/images", "--out", out / "masks", "--overlay"],
     ):
