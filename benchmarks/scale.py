@@ -1,6 +1,6 @@
 """How time and peak memory grow with the data: a table's rows, a stream's images, and a photo's pixels.
 
-python benchmarks/scale.py
+python benchmarks/scale.py [table] [shards] [photo]
 
 Each case runs in a process of its own. A table's rows name the same 1,000 small photos, so decoding is left out.
 """
@@ -8,6 +8,7 @@ Each case runs in a process of its own. A table's rows name the same 1,000 small
 import io
 import multiprocessing
 import resource
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +18,7 @@ import pyarrow
 import pyarrow.parquet
 from PIL import Image
 
-CASES = {"table": (10**4, 10**5, 10**6), "shards": (10**4, 4 * 10**4), "photo": (10**6, 5 * 10**7)}
+CASES = {"table": (10**4, 5 * 10**4, 25 * 10**4, 10**6), "shards": (10**4, 4 * 10**4), "photo": (10**6, 5 * 10**7)}
 
 
 def write(kind: str, size: int, root: Path) -> None:
@@ -54,8 +55,8 @@ def measure(kind: str, root: Path) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
-    for kind, sizes in CASES.items():
-        for size in sizes:
+    for kind in sys.argv[1:] or CASES:
+        for size in CASES[kind]:
             with (
                 tempfile.TemporaryDirectory() as folder,
                 multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,

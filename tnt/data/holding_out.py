@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_MOST_PAIRS = 2 * 10**9
+_MOST_PAIRS = 5 * 10**8
 _ALIKE = 0.999  # the correlation of two thumbnails from which they count as one picture
 
 
@@ -46,9 +46,11 @@ def lookalikes(train: np.ndarray, val: np.ndarray) -> list[tuple[int, int]]:
     if len(train) * len(val) > _MOST_PAIRS:
         return []
     first, second = _unit(train), _unit(val)
-    best = [(part @ first.T).max(dim=1) for part in second.split(max(1, 2**22 // len(first)))]
-    likeness, nearest = (torch.cat(each).tolist() for each in zip(*best, strict=True))
-    return [(at, nearest[at]) for at in range(len(val)) if likeness[at] > _ALIKE]
+    size, pairs = max(1, 2**22 // len(first)), []
+    for start in range(0, len(second), size):
+        likeness, nearest = (each.tolist() for each in (second[start : start + size] @ first.T).max(dim=1))
+        pairs += [(start + at, nearest[at]) for at, value in enumerate(likeness) if value > _ALIKE]
+    return pairs
 
 
 def _unit(thumbnails: np.ndarray) -> torch.Tensor:
