@@ -89,3 +89,10 @@ def test_splits_inside_shards_are_never_merged(root, tmp_path):
         (tmp_path / f"x-{split}.tar").symlink_to(root / "tar/0.tar")
     with pytest.raises(ValueError, match="give one split"):
         tnt.evaluate(tiny(class_names=list(COLOURS)), str(tmp_path / "x-*.tar"))
+
+
+def test_labels_that_come_in_turn_all_reach_validation(root, tmp_path):
+    image = {"bytes": (root / "photos/red/0.png").read_bytes()}
+    datasets.Dataset.from_dict({"image": [image] * 200, "label": list("abcde") * 40}).to_parquet(tmp_path / "a.parquet")
+    val = both_splits(str(tmp_path / "a.parquet"), None, Request(OneClass, TINY)).val
+    assert {val[at][1] for at in range(len(val))} == set(range(5))

@@ -117,15 +117,17 @@ class Shards(Source):
         return {**vars(self), "loaded": {}}
 
     def _held_out(self) -> Self:
-        """Takes rows at even steps out of some evenly spread blocks."""
+        """Takes random rows out of some evenly spread blocks."""
         chosen = range(0, len(self.blocks), -(-len(self.blocks) // _HELD_BLOCKS))
         if len(self) < 2:
             raise ValueError("one image is too few to hold any out")
         step = max(2, round(sum(self.blocks[n].rows for n in chosen) / (held_share(len(self)) * len(self))))
-        other, held, passed = copy.copy(self), [range(0)] * len(self.blocks), 0
+        other, held, passed = copy.copy(self), list[Sequence[int]]([()] * len(self.blocks)), 0
         for number in chosen:
-            held[number] = range(-passed % step, self.blocks[number].rows, step)
-            passed += self.blocks[number].rows
+            rows = self.blocks[number].rows
+            count = len(range(-passed % step, rows, step))
+            held[number] = sorted(np.random.default_rng(number).choice(rows, count, replace=False).tolist())
+            passed += rows
         other._keep(held)
         self._keep([np.setdiff1d(rows, out) if out else rows for rows, out in zip(self.kept, held, strict=True)])
         return other
