@@ -58,10 +58,8 @@ def test_a_dense_model_past_the_size_of_one_file_and_its_metadata(tmp_path, monk
     assert (moved / "model.onnx.data").stat().st_size > 1000
     session, images = onnxruntime.InferenceSession(moved / "model.onnx"), torch.randn(5, 3, 20, 24)
     close(torch.tensor(session.run(None, {"images": images.numpy()})[0]), model(images), 1e-3)
-    metadata = {
-        key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items() if "." not in key
-    }
-    assert {name: (metadata | metadata["preprocessing"])[name] for name in fields} == fields
+    metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    assert {name: (metadata | metadata["preprocessing"])[name] for name in fields} == fields | {"fit": "windows"}
     with pytest.raises(ValueError, match="up to 2 GB"):
         tnt.export(model, moved / "model.onnx", torch.int8)
 

@@ -35,9 +35,6 @@ def hold_out(
         chosen.update(generator.sample(sorted(each), count))
     left = {stratum for stratum, content in zip(strata, contents, strict=True) if content not in chosen}
     chosen -= {content for stratum, content in zip(strata, contents, strict=True) if stratum not in left}
-    if not chosen:
-        what = "different images" if groups is None else "groups"
-        raise ValueError(f"no class has two {what}, so none can be held out: add images, or a val/")
     return {index for index, content in enumerate(contents) if content in chosen}
 
 

@@ -156,7 +156,13 @@ def _divided(source: Source, indices: Sequence[int], found: Survey | None, seed:
     targets, groups = Split(source, indices).known_targets(), getattr(source, "groups", None)
     strata = source.reader.strata(targets) if targets else [0] * len(indices)
     contents = indices if found is None else [found.digests[index] for index in indices]
-    held = hold_out(strata, contents, seed, groups and [groups[index] for index in indices])
+    groups = groups and [groups[index] for index in indices]
+    held = hold_out(strata, contents, seed, groups)
+    if not held and targets and not isinstance(targets[0], int):  # only a class must not go missing from training
+        held = hold_out([0] * len(indices), contents, seed, groups)
+    if not held:
+        what = "different images" if groups is None else "groups"
+        raise ValueError(f"no class has two {what}, so none can be held out: add images, or a val/")
     kept = [index for at, index in enumerate(indices) if at not in held]
     return Split(source, kept), Split(source, [indices[at] for at in sorted(held)])
 
