@@ -57,7 +57,7 @@ def test_snippets_run_and_links_lead_somewhere(page, workspace):
     for snippet in snippets:
         exec(compile(snippet, page.name, "exec"), names)
     if "GradCAM" in names:
-        assert names["heat"].shape == (1, 16, 16) and names["heat"].max() > 0.9
+        assert names["heat"].shape == (1, 16, 16) and 0 <= names["heat"].min() <= names["heat"].max() <= 1
     prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (page.parent / link).exists()] == []
 

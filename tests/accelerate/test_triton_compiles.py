@@ -8,7 +8,7 @@ import pytest
 import torch
 from triton_helpers import BF16, F16, F32, example, tf32_allowed
 
-triton = pytest.importorskip("triton")
+triton = pytest.importorskip("triton", minversion="3.6", reason="Triton 3.5 cannot compile a tuple of constants")
 launch = pytest.importorskip("tnt.accelerate.triton.launch")
 
 SHARED_BYTES = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024}

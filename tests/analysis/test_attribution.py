@@ -23,7 +23,7 @@ def test_the_peak_follows_the_label(tmp_path):
         spots = {name: noise.integers(0, 13, 2) for name, bit in (("red", 1), ("blue", 2)) if at & bit}
         data.append((scene(noise, **spots), [name in spots for name in ("red", "blue")]))
     model = tnt.train(
-        data, tmp_path, model=tnt.TNT(TINY.replace(word_stem=True)), task="multilabel", epochs=15, lr=5e-3, muon=True
+        data, tmp_path, model=tnt.TNT(TINY.replace(word_stem=True)), task="multilabel", epochs=25, lr=5e-3, muon=True
     )
     assert tnt.evaluate(model, data)["map"] > 0.99
     for places in pairwise(PLACES):

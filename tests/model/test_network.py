@@ -17,6 +17,8 @@ from tnt.model.embeddings import resize_positions
 def test_any_config_runs_at_any_size_and_trains_every_parameter(config, height, width):
     torch.manual_seed(0)
     model = perturb(TNT(config))
+    for name, parameter in model.named_parameters():
+        parameter.data += 3 * name.endswith("excite.fc1.bias")  # or its few ReLUs may all be off
     images = torch.randn(2, config.in_chans, height, width)
     out = model(images)
     assert out.shape == (2, config.num_classes or config.pooled_dim)

@@ -49,7 +49,7 @@ def test_regress():
     scores = scored("regress", predicted, true.tolist())[2]
     peers = {"r2": metrics.r2_score, "mae": metrics.mean_absolute_error, "rmse": metrics.root_mean_squared_error}
     for name, peer in peers.items():
-        assert scores[name] == pytest.approx(peer(true, predicted.double()))
+        assert scores[name] == pytest.approx(peer(true.numpy(), predicted.double().numpy()))
 
 
 def test_segment_leaves_unlabelled_pixels_out():

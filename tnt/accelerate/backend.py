@@ -28,12 +28,11 @@ class InnerWeights(NamedTuple):
     fc2_weight: Tensor
     fc2_bias: Tensor
 
-    @property
-    def hidden(self) -> int:
+    def hidden(self) -> int:  # no property, which torch 2.9 cannot compile on a named tuple
         return self.fc1_weight.shape[0]
 
     def fit(self, c: int) -> bool:
-        return [tuple(tensor.shape) for tensor in self] == inner_shapes(c, self.hidden)
+        return [tuple(tensor.shape) for tensor in self] == inner_shapes(c, self.hidden())
 
 
 def inner_shapes(c: int, hidden: int) -> list[tuple[int, ...]]:

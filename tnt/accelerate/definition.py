@@ -17,7 +17,7 @@ def plain_inner(call: Inner, dtype: torch.dtype = torch.float32) -> Tensor:
     """The result in `dtype`, from plain operators that have derivatives of any order."""
     c = call.words.shape[-1]
     with torch.device("meta"):
-        block = KINDS["InnerBlock"](c, call.heads, mlp_ratio=call.weights.hidden / c, qkv_bias=True)
+        block = KINDS["InnerBlock"](c, call.heads, mlp_ratio=call.weights.hidden() / c, qkv_bias=True)
     block.norm1.eps, block.norm2.eps = call.eps1, call.eps2
     block.attn.attend = attend_unfused
     if call.keep is not None:

@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,8 @@ from tnt.accelerate import private
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
-class Setting(NamedTuple):
+@dataclass(frozen=True)
+class Setting:
     enabled: bool = True
     gpu: bool = False
 

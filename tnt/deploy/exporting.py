@@ -22,7 +22,7 @@ from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 
 Runner = Callable[[Tensor], Tensor]
-_BATCH = {"images": {0: torch.export.Dim("batch", min=1)}}
+_BATCH = {"images": {0: torch.export.Dim("batch", min=2)}}  # torch then allows 1 too, without tracing it apart
 _TOLERANCES = {torch.float32: 1e-4, torch.int8: 0.25}  # of a logit, as a share of the largest if that is above 1
 _ONE_FILE = 2**31 - 2**25  # bytes of weights. An ONNX file ends at 2 GiB, and also holds the graph
 

@@ -44,7 +44,8 @@ class Linear(nn.Linear):
     """The paper's FC: `nn.Linear` with the paper's initialisation."""
 
     def reset_parameters(self) -> None:
-        nn.init.trunc_normal_(self.weight, std=0.02)
+        if not self.weight.is_meta:  # under vmap even a draw without values is refused
+            nn.init.trunc_normal_(self.weight, std=0.02)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 

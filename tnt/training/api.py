@@ -83,6 +83,7 @@ def train(
                 )
         world.on_main(lambda: _claim(folder, held, is_new=checkpoint is None, overwrite=overwrite))
         trainer.fit(callbacks)
+        del trainer  # before its process group ends
         return world.on_main(lambda: load(folder))
 
 

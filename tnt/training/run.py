@@ -57,7 +57,7 @@ def open_run(folder: Path, resume: bool, overwrite: bool) -> Checkpoint | None:
 def locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / ".lock", timeout=0).acquire()
+        held = FileLock(folder / ".lock", timeout=7).acquire()  # a killed run's loaders hold it 5 s longer
     except Timeout:
         raise FileExistsError(f"another process is training in {folder}") from None
     with held:

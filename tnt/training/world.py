@@ -1,5 +1,6 @@
 """The device of this process, and the other processes if torchrun started several."""
 
+import gc
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -73,6 +74,7 @@ def joined(device_name: str | None) -> Iterator[World]:
         yield World(device, dist.get_rank(), dist.get_world_size()) if several else World(device)
     finally:
         if ours:
+            gc.collect()  # a DDP model that outlived the group would end its threads while holding the GIL, and hang
             dist.destroy_process_group()
 
 

@@ -42,7 +42,7 @@ def _problem(call: Inner) -> _Problem:
     sentences, _, c = call.words.shape
     tensors = [None if t is None else t.float().contiguous() for t in (call.words, call.keep, *call.weights)]
     words, keep, *layers = (None if t is None else t.data_ptr() for t in tensors)
-    sizes = (sentences, c, call.heads, call.weights.hidden, torch.get_num_threads())
+    sizes = (sentences, c, call.heads, call.weights.hidden(), torch.get_num_threads())
     problem = _Problem(*sizes, call.eps1, call.eps2, words, keep, _Layers(*layers))
     problem.keep_alive = tensors
     return problem

@@ -57,7 +57,7 @@ class Triton(Backend):
 
     def _trusts(self, call: Inner, backward: bool) -> bool:
         """Checks each variant once. The backward pass waits for its first use, so inference does not compile it."""
-        sizes = (call.words.shape[-1], call.heads, call.weights.hidden)
+        sizes = (call.words.shape[-1], call.heads, call.weights.hidden())
         dtypes = (tensor.dtype for tensor in (call.words, *call.weights))
         variant = (backward, call.words.device, precision.uses_tf32(call), *sizes, *dtypes)
         if variant not in self._verdicts:

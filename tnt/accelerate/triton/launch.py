@@ -91,7 +91,7 @@ def _forward(call: Inner, with_mlp: bool) -> Tensor:
 
 def _plan(call: Inner, backward: bool) -> Plan:
     """The largest tiles that stay in the registers of four warps. Products without tensor cores need the most."""
-    c, hidden = call.words.shape[-1], call.weights.hidden
+    c, hidden = call.words.shape[-1], call.weights.hidden()
     head, columns = c // call.heads, _padded(c)
     dtype, tf32 = precision.dot_dtype(call), precision.uses_tf32(call)
     if not card(call.words.device).has_tensor_cores:
