@@ -121,6 +121,7 @@ def test_triton_draws_the_plain_blocks_stochastic_depth_and_keeps_only_the_input
 
 
 def test_triton_under_compile_and_autocast(as_on_cuda, launches):
+    pytest.importorskip("triton", minversion="3.6", reason="the kernels do not compile with torch 2.9's Triton")
     block, words = block_and_words(sentences=2)
     compiled = torch.compile(block, backend="aot_eager", fullgraph=True)
     with torch.library._scoped_library("tnt", "IMPL") as library, torch.autocast("cpu", BF16):

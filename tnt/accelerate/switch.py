@@ -3,8 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,14 +14,14 @@ from tnt.accelerate import private
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     enabled: bool = True
     gpu: bool = False
 
 
 class _Thread(threading.local):
-    setting: Setting | None = None  # None outside any `with` block
+    # None outside any `with` block. A plain tuple, since torch 2.9 can compile no other kind here.
+    setting: tuple[bool, ...] | None = None
 
 
 _thread = _Thread()
@@ -37,7 +36,7 @@ class use_kernel:
     """
 
     def __init__(self, enabled: bool, *, gpu: bool = False) -> None:
-        self._setting, self._outer = Setting(bool(enabled), bool(enabled and gpu)), _thread.setting
+        self._setting, self._outer = (bool(enabled), bool(enabled and gpu)), _thread.setting
         if self._outer is None:
             _process.append(self)
         else:
@@ -54,14 +53,14 @@ class use_kernel:
 
 def current() -> Setting:
     if _thread.setting is not None:
-        return _thread.setting
+        return Setting(*_thread.setting)
     last = _process[-1:]
-    return last[0]._setting if last else Setting()
+    return Setting(*last[0]._setting) if last else Setting()
 
 
 @contextmanager
 def applied(setting: Setting) -> Iterator[None]:
-    outer, _thread.setting = _thread.setting, setting
+    outer, _thread.setting = _thread.setting, tuple(setting)
     try:
         yield
     finally:
