@@ -17,7 +17,7 @@ import tyro
 import tnt
 
 VIT = {"from_vit": "facebook/dinov2-small"}
-Variant = Literal["ours", "no-inner", "linear", "resnet", "dinov2", "unet"]
+Variant = Literal["ours", "inner", "no-inner", "linear", "resnet", "dinov2", "unet"]
 
 
 class Case(NamedTuple):
@@ -85,6 +85,7 @@ def main(
             scores, seconds = race(variant, str(train), str(test), length, **options), 60 * length
         else:
             shapes = {
+                "inner": {"inner_layers": (6, 9)},
                 "no-inner": {"inner_layers": ()},
                 "linear": {"inner_layers": (), "word_stem": False, "dense_dim": 0},
             }

@@ -108,3 +108,16 @@ def test_a_margin_lifts_the_small_class_by_its_size(tmp_path):
     options = {"freeze_backbone": True, "epochs": 1, "epoch_size": 52 * 60, "batch_size": 52, "lr": 2e-2}
     model = tnt.train(data, tmp_path, model=tiny(), val=data[:1] + data[-1:], balance=True, **options)
     assert model(image).diff().item() == pytest.approx(12 / 4 - 12 / 6, abs=0.15)
+
+
+def test_a_segmenter_around_a_vit_has_a_stem_and_small_crops_for_small_things(tmp_path):
+    import transformers
+
+    config = transformers.ViTConfig(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=4
+    )
+    transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(tmp_path / "vit")
+    masks = [torch.eye(64, dtype=torch.uint8).roll(at, 0) for at in range(3)]
+    data = [(mask[None] * 200, mask) for mask in masks]
+    found = tnt.train(data, tmp_path / "run", from_vit=tmp_path / "vit", task="segment", epochs=1).config
+    assert (found.word_stem, found.inner_layers, found.input_size) == (True, (), (32, 32))

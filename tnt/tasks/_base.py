@@ -55,7 +55,7 @@ class Task(ABC):
     # The model and the run
 
     @classmethod
-    def growth(cls) -> Document:
+    def growth(cls, around_vit: bool) -> Document:
         """The config fields for a model whose words are still untrained."""
         return {}
 

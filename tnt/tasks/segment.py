@@ -55,8 +55,9 @@ class Segment(Task):
         self.last: tuple[Any, ...] = (None, None, None)  # a large photo is decoded once for its several crops
 
     @classmethod
-    def growth(cls) -> Document:
-        return {"word_stem": True}
+    def growth(cls, around_vit: bool) -> Document:
+        """Around a ViT, inner blocks add nothing to the stem: see docs/results.md."""
+        return {"word_stem": True, **({"inner_layers": ()} if around_vit else {})}
 
     @classmethod
     def patches(cls, splits: Splits) -> int:

@@ -72,7 +72,7 @@ def plan(
     chosen = (_in_a_hurry(config) if is_hurried and not asked.get("freeze_backbone") else {}) | chosen
     shape = _shape(config, splits, start, is_new, bool(asked.get("minutes")))
     if is_grown(model, start) and (
-        growth := kind.growth() | _growth(source, shape, chosen, start, splits.record.classes)
+        growth := _growth(source, shape, chosen, start, splits.record.classes) | kind.growth(bool(start.from_vit))
     ):
         source = open_start(model, start, growth | overrides)
     elif splits.manifest:  # a seed's new head stays the one that published results were measured with
