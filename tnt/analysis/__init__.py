@@ -1,5 +1,23 @@
-"""Looking inside a model: attention, attribution and figures. The public names are in __init__.pyi."""
+"""Looking inside a model: attention, attribution and figures. The names here are public."""
 
-import lazy_loader as _lazy
+from tnt.analysis.attention import capture_attention, outer_rollout, word_rollout
+from tnt.analysis.attribution import attribute
+from tnt.analysis.figures import (
+    plot_class_attention,
+    plot_explanation,
+    plot_inner_attention,
+    plot_sentence_maps,
+    plot_word_maps,
+)
 
-__getattr__, __dir__, __all__ = _lazy.attach_stub(__name__, __file__)
+__all__ = [
+    "attribute",
+    "capture_attention",
+    "outer_rollout",
+    "plot_class_attention",
+    "plot_explanation",
+    "plot_inner_attention",
+    "plot_sentence_maps",
+    "plot_word_maps",
+    "word_rollout",
+]

@@ -1,9 +1,0 @@
-from .attention import capture_attention as capture_attention
-from .attention import outer_rollout as outer_rollout
-from .attention import word_rollout as word_rollout
-from .attribution import attribute as attribute
-from .figures import plot_class_attention as plot_class_attention
-from .figures import plot_explanation as plot_explanation
-from .figures import plot_inner_attention as plot_inner_attention
-from .figures import plot_sentence_maps as plot_sentence_maps
-from .figures import plot_word_maps as plot_word_maps
