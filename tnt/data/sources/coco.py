@@ -12,8 +12,8 @@ from tnt.data.folders import subfolders
 from tnt.data.labels import Request
 from tnt.data.mask_names import MASK_WORD, PHOTO_WORD
 from tnt.data.masks.polygons import Drawing, area, class_name
-from tnt.data.sources.folder import role_of
 from tnt.data.sources.mask_folder import MaskFolder, Pair
+from tnt.data.split_names import role_in_path
 
 _COCO, _OUTLINE = (b'"annotations"', b'"categories"', b'"images"'), rb'"segmentation"\s*:\s*(\[\s*[[\d]|\{)'
 
@@ -38,7 +38,7 @@ class Coco(MaskFolder):
     def open_whole(cls, data: str, request: Request, val: object) -> tuple[Self, Self | None]:
         root = Path(data).expanduser()
         files = _files(root)
-        by_role = {role: [path for path in files if _role(path, root) == role] for role in ("train", "val")}
+        by_role = {role: [path for path in files if role_in_path(path, root) == role] for role in ("train", "val")}
         if len(by_role["train"]) != 1 or len(by_role["val"]) > 1:
             return cls.open(data, request), None
         train, held = cls.open(by_role["train"][0], request), by_role["val"] if val is None else None
@@ -50,7 +50,7 @@ def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.suffix.lower() == ".json" and path.is_file() and _holds(path, _COCO) else []
     folders = [path, *subfolders(path)]
-    folders += [inner for each in folders[1:] if _role(each, path) for inner in subfolders(each)]
+    folders += [inner for each in folders[1:] if role_in_path(each, path) for inner in subfolders(each)]
     found = [each for folder in folders for each in sorted(folder.glob("[!.]*.json"))[:8]]
     return [each for each in found if each.is_file() and _holds(each, (*_COCO, _OUTLINE))]
 
@@ -58,11 +58,6 @@ def _files(path: Path) -> list[Path]:
 def _holds(path: Path, patterns: Sequence[bytes]) -> bool:
     contents = path.read_bytes().replace(b"\0", b"")
     return all(re.search(pattern, contents) for pattern in patterns)
-
-
-def _role(path: Path, root: Path) -> str | None:
-    words = re.split("[^A-Za-z]+", os.path.relpath(path, root))
-    return next(filter(None, map(role_of, reversed(words))), None)
 
 
 def _read(path: Path) -> tuple[list[Pair], list[str]]:
@@ -85,13 +80,13 @@ def _read(path: Path) -> tuple[list[Pair], list[str]]:
 
 def _places(path: Path) -> list[Path]:
     """The folders that may hold a file's photos, the likeliest first. Never those of another split."""
-    is_inside = re.fullmatch(MASK_WORD, path.parent.name.lower()) or _role(path.parent, path.parent.parent)
+    is_inside = re.fullmatch(MASK_WORD, path.parent.name.lower()) or role_in_path(path.parent, path.parent.parent)
     top = path.parent.parent if is_inside else path.parent
     below = [each for each in subfolders(top) if os.access(each, os.R_OK)]
     places = [path.parent, top, *below, *(inner for each in below for inner in subfolders(each))]
     places += [each for each in subfolders(top.parent) if re.fullmatch(PHOTO_WORD, each.name.lower())]
-    role = _role(path, top)
-    places = [place for place in places if role is None or _role(place, top) in (role, None)]
+    role = role_in_path(path, top)
+    places = [place for place in places if role is None or role_in_path(place, top) in (role, None)]
     return sorted(
-        places, key=lambda place: (place != path.parent, _role(place, top) != role, place.name not in path.stem)
+        places, key=lambda place: (place != path.parent, role_in_path(place, top) != role, place.name not in path.stem)
     )

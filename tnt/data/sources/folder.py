@@ -13,10 +13,8 @@ from tnt.data.labels import Labels, Request, cell
 from tnt.data.mask_names import masks_among, photo_and_mask_folders
 from tnt.data.sources.base import Files, Item
 from tnt.data.sources.dataset import preprocessing_in
+from tnt.data.split_names import ROLES, role_of
 from tnt.weights.catalogue import imagenet_names
-
-_NAMES = {"train": "train(ing)?", "val": "val(id|idation)?", "test": "test(ing)?"}
-_SUFFIX = "([ _-]?(set|data|images))?"
 
 
 class Folder(Files):
@@ -94,16 +92,6 @@ class TransformedFolder(Folder):
         return image, self.reader((cell(label),))
 
 
-def role_of(name: str) -> str | None:
-    """The split that a name stands for: train, val or test."""
-    return next((role for role, names in _NAMES.items() if re.fullmatch(names + _SUFFIX, name.lower())), None)
-
-
-def role_in_table(name: object) -> str | None:
-    """The same where the name cannot be that of a class."""
-    return "val" if str(name).lower() in ("dev", "eval") else role_of(str(name))
-
-
 def split_folders(root: Path) -> dict[str, Path]:
     return {role: folder for folder in subfolders(root) if (role := role_of(folder.name))}
 
@@ -117,7 +105,7 @@ def _without_ids(classes: list[str], names: Sequence[str] | None) -> Sequence[st
 def _layout(root: Path) -> tuple[Path, Path | None, list[Path]]:
     """The training folder, the validation folder if there is one, and folders that are no class."""
     folders = subfolders(root)
-    named = {role: [f for f in folders if role_of(f.name) == role] for role in _NAMES}
+    named = {role: [f for f in folders if role_of(f.name) == role] for role in ROLES}
     # A split holds class folders. A folder of photos named "train" or "valid" is a class.
     splits = {role: [f for f in found if subfolders(f)] for role, found in named.items()}
     for role in ("train", "val"):

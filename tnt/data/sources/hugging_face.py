@@ -11,7 +11,7 @@ from tnt.data import columns
 from tnt.data.images import Unreadable, regular
 from tnt.data.labels import Labels, Request, cell
 from tnt.data.sources.base import Listed
-from tnt.data.sources.folder import role_in_table
+from tnt.data.split_names import role_in_table
 
 
 class HuggingFace(Listed):

@@ -14,7 +14,7 @@ from tnt.data.labels import Labels, Request
 from tnt.data.mask_names import MASK_WORD, PHOTO_WORD, by_looks
 from tnt.data.masks.polygons import Drawing, class_name
 from tnt.data.sources.base import Files
-from tnt.data.sources.folder import role_of
+from tnt.data.split_names import role_of
 
 Key = tuple[str, ...]
 Pair = tuple[Any, str]  # a mask or None, and its photo

@@ -4,7 +4,6 @@ import copy
 import glob
 import hashlib
 import os
-import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -22,7 +21,7 @@ from tnt.data.images import Unreadable
 from tnt.data.labels import Labels, Request, Row, cell, folded, stop_or_skip
 from tnt.data.shard_files import Block, Record
 from tnt.data.sources.base import SAMPLE, Item, Source
-from tnt.data.sources.folder import role_of
+from tnt.data.split_names import role_in_path, role_of
 
 _WINDOW_BYTES, _WINDOW_ROWS = 2**27, 4096
 _MOST_LABELS = 100_000  # distinct rows of labels that are looked at before a run
@@ -182,10 +181,8 @@ def _place(block: Block, at: int) -> str:
 
 
 def _roles(files: Sequence[str]) -> list[str | None]:
-    """By the nearest word of a shard's name or folders, as in data/train-00000-of-00008.parquet."""
     above = os.path.commonpath([os.path.dirname(os.path.abspath(file)) for file in files])
-    names = (re.split("[^A-Za-z]+", os.path.relpath(file, above)) for file in files)
-    return [next(filter(None, map(role_of, reversed(words))), None) for words in names]
+    return [role_in_path(file, above) for file in files]
 
 
 def _files(data: Any) -> list[str]:

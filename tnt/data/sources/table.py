@@ -11,7 +11,8 @@ from tnt.data.folders import nfc, subfolders
 from tnt.data.labels import Cell, Labels, Request, Row, folded
 from tnt.data.mask_names import masks_among
 from tnt.data.sources.base import Files
-from tnt.data.sources.folder import role_in_table, split_folders
+from tnt.data.sources.folder import split_folders
+from tnt.data.split_names import role_in_table
 
 
 class Table(Files):
