@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Rows = dict[str, Tensor]  # what scoring needs to know of each image; the first axis is the image
-Scores = dict[str, float]  # always with "loss" and "count"
+Scores = dict[str, int | float]  # always with "loss" and "count"
 Forward = Callable[[Tensor], Tensor]  # a model in eval mode, with float32 outputs on the CPU
 Cells = dict[str, str | float]  # a row of a table, by column
 

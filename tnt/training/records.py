@@ -5,9 +5,8 @@ from typing import Any
 
 from tnt._files import Document
 from tnt.data.splits import SplitRecord
+from tnt.tasks._base import Scores
 from tnt.training.settings import Settings
-
-Scores = dict[str, int | float]
 
 
 @dataclass(frozen=True)

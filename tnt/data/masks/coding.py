@@ -8,7 +8,7 @@ import numpy as np
 
 from tnt._text import listing, log
 from tnt.data.masks.legend import Legend
-from tnt.data.masks.stored import GREY, Facts, unpacked
+from tnt.data.masks.stored import HEX, Facts, unpacked
 from tnt.data.masks.two_tone import LEAST_BLENDS, levels_of, white_of
 
 UNLABELLED = 255  # in a mask that has been read, so there are at most 255 classes
@@ -33,11 +33,8 @@ class Coding:
             is_one = top == 1 and not mask.is_lossy
             is_white = levels >= (1 if is_one else (65535 if top > max(self.white, 255) else self.white) / 2)
             return np.where(is_white, self.classes[1], self.classes[0])
-        found = (
-            mask.values * (GREY if mask.kind == "grey" else 1) if mask.palette is None else mask.palette[mask.values]
-        )
         if self.colours and (mask.palette is None or _is_in(facts, self.colours)):
-            distances = np.abs(unpacked(found)[:, None] - unpacked(np.array(list(self.colours)))).max(axis=2)
+            distances = np.abs(unpacked(mask.colours())[:, None] - unpacked(np.array(list(self.colours)))).max(axis=2)
             is_near = distances.min(axis=1) <= (48 if mask.is_lossy else 0)
             if mask.is_lossy or np.count_nonzero(~is_near) >= LEAST_BLENDS:
                 is_near |= 2 * facts.solid < facts.pixels
@@ -68,7 +65,7 @@ def choose(masks: Sequence[Facts], legend: Legend | None, unlabelled: str) -> Co
     """`unlabelled` is "auto", "none", a value, a colour as #rrggbb, or a class's name."""
     kinds, seen = {each.mask.kind for each in masks}, {value for each in masks for value in each.mask.values.tolist()}
     names, table = legend and legend.names, legend and legend.colours
-    void = [int(unlabelled[1:], 16)] if re.fullmatch("#[0-9a-fA-F]{6}", unlabelled) else []
+    void = [int(unlabelled[1:], 16)] if re.fullmatch(HEX, unlabelled) else []
     may_be_white = len(names or TWO) <= 2 and not unlabelled.isdecimal() and not (legend and legend.is_certain)
     if legend and table and ("colour" in kinds or all(_is_in(each, [*table, *void]) for each in masks)):
         if len(set(table)) < len(table):
@@ -113,9 +110,8 @@ def renamed(coding: Coding, names: Sequence[str]) -> Coding:
 
 
 def _is_in(facts: Facts, table: Collection[int]) -> bool:
-    """Whether a grey or palette mask shows only the table's colours."""
-    mask = facts.mask
-    return set((mask.values * GREY if mask.palette is None else mask.palette[mask.values]).tolist()) <= set(table)
+    """Whether a mask shows only the table's colours."""
+    return set(facts.mask.colours().tolist()) <= set(table)
 
 
 def _black_first(legend: Legend | None) -> dict[int, int]:

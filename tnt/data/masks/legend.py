@@ -4,7 +4,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from tnt.data.folders import nfc, subfolders
+from tnt.data.masks.stored import HEX, packed
 from tnt.data.tables import read_text
 
 _FILES = r"(_?classes|class_names|class_dict|labelmap|(label_|class_)?colou?rs|labels)\.(txt|csv|tsv)"
@@ -51,7 +54,7 @@ def find_legend(origin: Path) -> Path | None:
 def read_legend(path: Path) -> Legend:
     """A line has a name, and perhaps its value and its colour: 255 0 0, or #ff0000."""
     lines = [nfc(line).strip(' \t,;"\xa0') for line in read_text(path).splitlines()]
-    lines = [line for line in lines if line and not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=|__ignore__$", line)]
+    lines = [line for line in lines if line and not re.match(rf"(?!{HEX}\b)#|sep=|__ignore__$", line)]
     if len(lines) > 1 and _is_header(lines[0], path):
         del lines[0]
     if not lines or len(set(lines)) < len(lines):
@@ -74,7 +77,7 @@ def _is_header(line: str, path: Path) -> bool:
 
 
 def _plain(line: str) -> str:
-    line = re.sub(r"#([0-9a-fA-F]{6})\b", lambda found: " ".join(map(str, bytes.fromhex(found[1]))), line)
+    line = re.sub(rf"{HEX}\b", lambda found: " ".join(map(str, bytes.fromhex(found[1]))), line)
     return re.sub(r"[(\[]([\d\s,;]+)[)\]]", r" \1 ", line.replace('"', "")).strip(" :")
 
 
@@ -83,4 +86,4 @@ def _of_rows(rows: list[dict[str, str]], path: Path) -> Legend:
     triples = [[int(row[channel]) for channel in "rgb"] for row in rows if "r" in row]
     if (values and len(set(values)) < len(values)) or any(max(each) > 255 for each in triples):
         raise ValueError(f"{path} must give each class a value of its own, and colours from 0 to 255")
-    return Legend([row["name"] for row in rows], [r << 16 | g << 8 | b for r, g, b in triples] or None, values)
+    return Legend([row["name"] for row in rows], packed(np.array(triples)).tolist() if triples else None, values)

@@ -14,6 +14,7 @@ from tnt.data.values import Values, is_tiff, read_values
 
 Kind = Literal["grey", "palette", "colour"]
 GREY = 0x010101  # a colour is packed as 0xRRGGBB, so this times a level is that grey
+HEX = "#([0-9a-fA-F]{6})"  # a colour as users write it
 _MOST_VALUES = 60_000
 
 
@@ -23,6 +24,12 @@ class Stored(NamedTuple):
     is_lossy: bool = False
     palette: np.ndarray | None = None  # packed colours
     is_turned: bool = False  # by an orientation of its own
+
+    def colours(self) -> np.ndarray:
+        """The packed colour that a viewer shows for each value."""
+        if self.palette is not None:
+            return self.palette[self.values]
+        return self.values * GREY if self.kind == "grey" else self.values
 
 
 class Facts(NamedTuple):

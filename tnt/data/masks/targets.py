@@ -117,7 +117,7 @@ def _legend(labels: Labels, is_drawn: bool) -> Legend | None:
 
 def _as_trained(names: Sequence[str], codes: Sequence[str], unlabelled: str) -> Legend:
     """For masks that come without a legend. Classes that had no names were named by their values."""
-    if not re.fullmatch(r"auto|none|\d+|#[0-9a-fA-F]{6}", unlabelled):
+    if not re.fullmatch(rf"auto|none|\d+|{stored.HEX}", unlabelled):
         raise ValueError(f"the class {unlabelled!r} is to be left out, so the masks need their classes.txt here too")
     if len(codes) == len(names) and codes[0].startswith("#"):
         return Legend(list(names), colours=[int(code[1:], 16) for code in codes])

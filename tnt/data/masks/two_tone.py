@@ -15,7 +15,7 @@ def white_of(masks: Sequence[Facts], is_named: bool) -> int:
     pixels, solid = Counter[int](), Counter[int]()
     for each in masks:
         mask, levels = each.mask, levels_of(each.mask).tolist()
-        if mask.palette is not None and ((mask.palette[mask.values] % GREY).any() or len(set(levels)) < len(levels)):
+        if mask.palette is not None and ((mask.colours() % GREY).any() or len(set(levels)) < len(levels)):
             return 0  # a palette of colours holds indices
         if {1, 255} <= set(levels) <= {0, 1, 255} and not mask.is_lossy:
             return 0  # two indices, and unlabelled pixels
@@ -42,7 +42,7 @@ def white_of(masks: Sequence[Facts], is_named: bool) -> int:
 def levels_of(mask: Stored) -> np.ndarray:
     if mask.kind == "grey":
         return mask.values
-    return unpacked(mask.values if mask.palette is None else mask.palette[mask.values]).max(axis=-1)
+    return unpacked(mask.colours()).max(axis=-1)
 
 
 def _have_several_hues(masks: Sequence[Facts]) -> bool:
