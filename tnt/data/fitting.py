@@ -24,18 +24,22 @@ def fitted(config: TNTConfig, splits: Splits) -> TNTConfig:
         config = config.replace(in_chans=max(bands))
     if seen.is_prepared:
         return _for_tensors(config, splits, np.concatenate(extents))
-    if splits.train.source.runs_user_code and bands <= {1, 3} and np.nanmin(np.concatenate(extents)) >= 0:
-        for white in (white for white in (1.0, 255.0) if white / 16 < np.nanmax(np.concatenate(extents)) <= white):
-            return config.replace(value_range=[(0.0, white)])  # photos, however dark, that a Dataset gives as arrays
-    ranges = [_range(np.concatenate(extents))] if bands <= {1, 3} else list(map(_range, np.swapaxes(extents, 0, 1)))
-    return config.replace(value_range=ranges)
+    if bands <= {1, 3}:
+        return config.replace(value_range=[_range(np.concatenate(extents), splits.train.source.runs_user_code)])
+    return config.replace(value_range=list(map(_range, np.swapaxes(extents, 0, 1))))
 
 
-def _range(extents: np.ndarray) -> tuple[float, float]:
-    """From images' (low, high). Values that fill half of a usual scale keep that scale, as photos of it would."""
+def _range(extents: np.ndarray, may_be_photos: bool = False) -> tuple[float, float]:
+    """From images' (low, high). Values that fill half of a usual scale keep that scale, as photos of it would.
+
+    So do photos, however dark, that a Dataset gives as arrays.
+    """
     extents = extents[np.isfinite(extents).all(axis=1)]
     if not len(extents):
         return 0.0, 1.0
+    for white in (1.0, 255.0):
+        if may_be_photos and extents.min() >= 0 and white / 16 < extents.max() <= white:
+            return 0.0, white
     low, high = float(np.quantile(extents[:, 0], 0.01)), float(np.quantile(extents[:, 1], 0.99))
     for white in (1.0, 255.0, 65535.0):
         if low >= 0 and high <= white and high - low > white / 2:

@@ -99,14 +99,10 @@ def _fit(rows: list[list[str]]) -> tuple[int, int]:
 
 
 def _grid(frame: Any, layout: Layout, is_path: Callable[[Cell], bool], path: Path) -> Grid:
-    frame = frame.astype(object).where(frame.notna(), None)
-    if layout != "named" and (
-        joined := [
-            at + 1 for _, values in frame.items() for at, value in enumerate(values.tolist()) if _swallowed_rows(value)
-        ]
-    ):
-        raise ValueError(f"{path}: a stray quote in row {joined[0]} joins the rows after it into one cell: remove it")
-    columns = [[cell(value) for value in values.tolist()] for _, values in frame.items()]
+    columns = [values.tolist() for _, values in frame.astype(object).where(frame.notna(), None).items()]
+    if layout != "named":
+        _refuse_stray_quotes(columns, path)
+    columns = [list(map(cell, column)) for column in columns]
     filled = [sum(value is not None for value in row) for row in zip(*columns, strict=True)]
     rows = [at for at, count in enumerate(filled) if count]
     found = [[at for at in rows[:_TOP] if is_path(column[at])] for column in columns]
@@ -118,26 +114,25 @@ def _grid(frame: Any, layout: Layout, is_path: Callable[[Cell], bool], path: Pat
         above = [
             at for at in rows if at < first and filled[at] > 1 and (paths is None or paths[at] is not None or at == 0)
         ]
-        width = max(filled[first : first + _TOP], default=0)
-        top = max(reversed(above), key=lambda at: min(filled[at], width), default=None)
+        widths = filled[first : first + _TOP] or [0]
+        top = max(reversed(above), key=lambda at: min(filled[at], max(widths)), default=None)
         header = None if top is None else [column[top] for column in columns]
         rows = [at for at in rows if at >= (first if top is None else top + 1)]
         if paths and (notes := {at for at in rows if _is_note(paths[at], filled[at], top and paths[top], is_path)}):
             log.warning("%s: left out rows that hold no data: %s", path, listing(at + 1 for at in sorted(notes)))
             rows = [at for at in rows if at not in notes]
-        if layout == "aligned" and (
-            short := [at + 1 for at in rows if 1 < filled[at] < statistics.mode(filled[first : first + _TOP] or [0])]
-        ):
+        usual = statistics.mode(widths)
+        if layout == "aligned" and (short := [at + 1 for at in rows if 1 < filled[at] < usual]):
             raise ValueError(f"{path}: rows {listing(short)} lack a cell, and spaces do not show which: fill it in")
     return _named([[column[at] for at in rows] for column in columns], header, rows, images, path)
 
 
-def _swallowed_rows(value: Cell) -> bool:
-    return (
-        isinstance(value, str)
-        and "\n" in value
-        and any(map(is_image_name, re.split(r"[\s,;|]", value.partition("\n")[2])))
-    )
+def _refuse_stray_quotes(columns: list[list[Any]], path: Path) -> None:
+    for column in columns:
+        for number, value in enumerate(column, 1):
+            later_lines = value.partition("\n")[2] if isinstance(value, str) else ""
+            if later_lines and any(map(is_image_name, re.split(r"[\s,;|]", later_lines))):
+                raise ValueError(f"{path}: a stray quote in row {number} joins the next rows into one cell: remove it")
 
 
 def _is_note(value: Cell, filled: int, heading: Cell, is_path: Callable[[Cell], bool]) -> bool:
