@@ -103,6 +103,9 @@ def test_a_short_imagenet_run_warms_up_and_reports_the_rates_it_used(tmp_path, c
     tnt.train(data, tmp_path, model=tiny(), callback=lambda values: rates.append(values["train/lr"]), **options)
     assert rates == pytest.approx([1e-6, 0.505e-3])
     assert "torchvision's is used" in caplog.text
+    with pytest.raises(ValueError, match="leave augment out"):
+        tnt.train(data, tmp_path / "refused", model=tiny(), augment="authors", rand_augment=15)
+    assert not (tmp_path / "refused").exists()
     with pytest.raises(ValueError, match="was started with"):
         tnt.train(data, tmp_path, resume=True, overrides={"pool": "mean"})
     with pytest.raises(ValueError, match="cooldown needs"):

@@ -41,10 +41,7 @@ class Augmentation:
         if not self.rand_augment:
             return picture
         if self.augment == "authors":
-            if isinstance(picture, torch.Tensor) or self.rand_augment > 10:
-                raise ValueError(
-                    "the authors' RandAugment takes 8-bit photos and a magnitude up to 10: set rand_augment"
-                )
+            assert not isinstance(picture, torch.Tensor)
             means = self.config.mean * (self.config.in_chans // len(self.config.mean))
             return rand_augment(picture, self.rand_augment, tuple(min(255, round(255 * mean)) for mean in means))
         if isinstance(picture, torch.Tensor) and len(picture) not in (1, 3):

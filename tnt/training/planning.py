@@ -83,11 +83,19 @@ def plan(
 
     found = Plan(name_of(model, start), source, config, splits, chosen, world.size)
     defaults = _model_defaults(source, config, asked) | _balance(found, asked)
-    if asked.get("recipe") == "imagenet" and (config.value_range or asked.get("rand_augment", 0) > 10):
-        log.warning("the authors' RandAugment takes 8-bit photos and a magnitude up to 10, so torchvision's is used")
-        defaults["augment"] = "torchvision"
     found.chosen = defaults | kind(config).settings(splits, found.is_trained) | chosen
+    found.chosen |= _possible_augment(found.settings(), config, asked)
     return found
+
+
+def _possible_augment(settings: Settings, config: TNTConfig, asked: Chosen) -> Chosen:
+    if settings.augment != "authors" or settings.rand_augment <= (0 if config.value_range else 10):
+        return {}
+    limit = "the authors' RandAugment takes 8-bit photos and a magnitude up to 10"
+    if "augment" in asked:
+        raise ValueError(f"{limit}: leave augment out, or set rand_augment")
+    log.warning("%s, so torchvision's is used", limit)
+    return {"augment": "torchvision"}
 
 
 def _in_a_hurry(config: TNTConfig) -> Chosen:
