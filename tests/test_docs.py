@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
-from helpers import tiny, write_classes
+from helpers import close, tiny, write_classes
 from PIL import Image
 from skimage import data
 
@@ -49,6 +50,21 @@ def workspace(tmp_path, monkeypatch, trained_run):
     shutil.copy(ROOT / "hubconf.py", ".")
 
 
+def check_grad_cam(names):
+    """A class's map may be empty, but then that of the negated logit is not. Each is the paper's formula."""
+    model, images, to_map = (names[name] for name in ("model", "images", "to_map"))
+    assert names["heat"].shape == (1, 16, 16)
+    layer, seen = model.blocks[-1].outer.norm1, []
+    with layer.register_forward_hook(lambda _, __, tokens: seen.append(tokens)):
+        [gradient] = torch.autograd.grad(model(images)[0, 0], seen[0])
+    plain = (to_map(gradient).mean((2, 3), keepdim=True) * to_map(seen[0])).sum(1, keepdim=True).detach()
+    sign = plain.flatten()[plain.abs().argmax()].sign()
+    expected = torch.nn.functional.interpolate((sign * plain).relu(), 16, mode="bilinear")[0]
+    with names["GradCAM"](model, [layer], to_map) as cam:
+        heat = torch.tensor(cam(images, [lambda logits: sign * logits[0]]))
+    close(heat, (expected - expected.min()) / (expected.max() - expected.min()), 1e-2)
+
+
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_snippets_run_and_links_lead_somewhere(page, workspace):
     text, names = page.read_text(encoding="utf-8"), {}
@@ -57,7 +73,7 @@ def test_snippets_run_and_links_lead_somewhere(page, workspace):
     for snippet in snippets:
         exec(compile(snippet, page.name, "exec"), names)
     if "GradCAM" in names:
-        assert names["heat"].shape == (1, 16, 16) and 0 <= names["heat"].min() <= names["heat"].max() <= 1
+        check_grad_cam(names)
     prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (page.parent / link).exists()] == []
 
