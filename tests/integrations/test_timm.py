@@ -154,6 +154,8 @@ def test_a_pyramid_holds_words_and_sentences():
     layers = nano(**sizes).forward_intermediates(images, intermediates_only=True, return_words=True)
     expected = [layers[0][1], F.avg_pool2d(layers[1][1], 2), layers[2][0], F.avg_pool2d(layers[3][0], 2)]
     close(nano("tnt_pyramid_nano", features_only=True, **sizes)(images), expected)
+    named = nano("tnt_pyramid_nano", features_only=True, out_indices=(1, 2), feature_cls="dict", **sizes)
+    close(named(images), {"1": expected[1], "2": expected[2]})
 
 
 @pytest.mark.parametrize("network", [smp.Unet, smp.FPN])

@@ -35,15 +35,17 @@ _KINDS: dict[Any, Any] = {
 }
 
 
-def features(model: TimmTNT, out_indices: Any, feature_cls: Any) -> nn.Module:
+def features(model: TimmTNT, out_indices: Any, feature_cls: Any, as_pyramid: bool) -> nn.Module:
     kind = _KINDS.get(feature_cls.lower() if isinstance(feature_cls, str) else feature_cls, feature_cls)
     if not isinstance(kind, type):
         raise ValueError(f"feature_cls must be 'getter', 'list', 'dict', 'hook', 'fx' or a class, got {feature_cls!r}")
+    if as_pyramid:
+        return (_NamedPyramid if kind is _NamedMaps else _Pyramid)(model, out_indices)
     indices = min(3, model.config.depth) if out_indices is None else out_indices
     return kind(model, model.prune_intermediate_layers(indices, prune_norm=True))
 
 
-class Pyramid(nn.Module):
+class _Pyramid(nn.Module):
     """Maps at strides 4, 8, 16 and 32, as U-Nets expect: two of words, then two of sentences, from ever deeper layers.
 
     It has no weights of its own. A map whose stride differs from its level's is resized.
@@ -64,7 +66,7 @@ class Pyramid(nn.Module):
     def set_grad_checkpointing(self, enable: bool = True) -> None:
         self.model.set_grad_checkpointing(enable)
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> Any:
         layers, p = sorted({self.layers[level] for level in self.levels}), self.model.config.patch_size
         entries = self.model.forward_intermediates(images, layers, intermediates_only=True, return_words=True)
         maps = []
@@ -75,3 +77,8 @@ class Pyramid(nn.Module):
             height, width = (-(-side // stride) for side in images.shape[2:])
             maps.append(F.adaptive_avg_pool2d(found, (padded[0], padded[1]))[..., :height, :width])
         return maps
+
+
+class _NamedPyramid(_Pyramid):
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return dict(zip(map(str, self.levels), super().forward(images), strict=True))

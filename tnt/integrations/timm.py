@@ -22,7 +22,7 @@ from torch import nn
 
 from tnt._files import Document
 from tnt.factory import PRESETS, create
-from tnt.integrations._timm_features import Pyramid, features
+from tnt.integrations._timm_features import features
 from tnt.integrations._timm_model import TimmTNT, pool_for
 from tnt.model.config import TNTConfig
 from tnt.model.conventions import timm_data_config
@@ -125,7 +125,7 @@ def _register(name: str, preset: str) -> None:
         model: Any = TimmTNT.adopt(network.to(device=device, dtype=dtype), described, arguments.get("global_pool"))
         if features_only:
             described = model.pretrained_cfg
-            model = Pyramid(model, out_indices) if "pyramid" in name else features(model, out_indices, feature_cls)
+            model = features(model, out_indices, feature_cls, as_pyramid="pyramid" in name)
             model.pretrained_cfg = model.default_cfg = described
         return model.train()  # as all of timm's models start
 
