@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import statistics
 from collections import Counter
@@ -69,9 +70,9 @@ def _frames(path: Path) -> tuple[dict[str, Any], Layout]:
     if "\0" in text or not text.strip():
         raise ValueError("it holds no text" if text.strip() else "it is empty")
     if suffix in (".json", *_JSON_LINES) or text.lstrip().startswith('{"'):
-        lines = not text.lstrip().startswith("[")
-        options: dict[str, Any] = {"dtype": False, "convert_dates": False, "convert_axes": False, "precise_float": True}
-        return {"": pd.read_json(io.StringIO(text), lines=lines, **options)}, "named"
+        is_array = text.lstrip().startswith("[")
+        rows = json.loads(text) if is_array else [json.loads(line) for line in text.split("\n") if line.strip()]
+        return {"": pd.DataFrame(rows, dtype=object)}, "named"
     top = [line.strip(" \n") for line in islice(io.StringIO(text, newline=None), _TOP)]
     splits = {each: [_split(line, each) for line in top if line] for each in _SEPARATORS}
     separator = max(splits, key=lambda each: _fit(splits[each]))

@@ -15,7 +15,7 @@ from tnt.data.masks.polygons import Drawing, area, class_name
 from tnt.data.sources.mask_folder import MaskFolder, Pair
 from tnt.data.split_names import role_in_path
 
-_COCO, _OUTLINE = (b'"annotations"', b'"categories"', b'"images"'), rb'"segmentation"\s*:\s*(\[\s*[[\d]|\{)'
+_COCO, _OUTLINE = (b'"annotations"', b'"categories"', b'"images"'), rb'"segmentation"\s*:\s*(\[\s*[\[\d]|\{)'
 
 
 class Coco(MaskFolder):
