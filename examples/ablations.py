@@ -2,8 +2,8 @@
 
 python examples/ablations.py DATA/train DATA/val --out runs/ablations
 
-The images are read once and kept in memory, 12 kB each.
-Each run picks its best epoch on images held out of the first folder, and is scored on the second.
+The baseline has an inner block in both layers, as the paper's has in all. The images are read once and kept in
+memory, 12 kB each. Each run picks its best epoch on images held out of the first folder, and is scored on the second.
 """
 
 import hashlib
@@ -56,9 +56,8 @@ class InMemory(Dataset):
 
 def score(train: Dataset, test: Dataset, run: Path, overrides: dict, seed: int, epochs: int) -> float:
     torch.manual_seed(seed)
-    model = tnt.train(
-        train, run, model=tnt.tnt_mini(**overrides), recipe="quick", seed=seed, epochs=epochs, resume=run.exists()
-    )
+    start = tnt.tnt_mini(**{"inner_layers": None, **overrides})
+    model = tnt.train(train, run, model=start, recipe="quick", seed=seed, epochs=epochs, resume=run.exists())
     return 100 * tnt.evaluate(tnt.optimize(model), test)["top1"]
 
 

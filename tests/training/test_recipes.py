@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import close, same_weights, stopped_after, tiny
+from helpers import TINY, close, same_weights, stopped_after, tiny
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from timm.data import auto_augment
@@ -79,7 +79,7 @@ def test_a_shift_moves_and_mirrors_each_image_on_its_own():
 
 
 def test_the_quick_recipe_resumes_exactly(photos, tmp_path):
-    options = {"model": tiny(word_stem=True), "recipe": "quick", "epochs": 3, "shift": 0.2}
+    options = {"model": tnt.TNT(TINY.replace(word_stem=True)), "recipe": "quick", "epochs": 3, "shift": 0.2}
     whole = tnt.train(photos, tmp_path / "whole", **options)
     with stopped_after(5):
         tnt.train(photos, tmp_path / "parts", **options)
@@ -87,6 +87,32 @@ def test_the_quick_recipe_resumes_exactly(photos, tmp_path):
     ends = [torch.load(tmp_path / name / "checkpoint.pt")["model"] for name in ("whole", "parts")]
     torch.testing.assert_close(*ends, atol=0, rtol=0)
     same_weights(tnt.load(tmp_path / "parts"), whole)
+
+
+def test_the_quick_recipe_whitens_a_new_stem_and_decays_linearly(tmp_path):
+    noise = torch.randn(80, 3, 16, 16)
+    images, rates = noise + 3 * noise.mean(1, keepdim=True) + 2 * torch.randn(80, 1, 1, 1) + 1, []
+    data = torch.utils.data.TensorDataset(images, torch.arange(80) % 2)
+    options = {"recipe": "quick", "epochs": 4, "batch_size": 64, "lr": 0.03}
+    start = tnt.tnt_mini(img_size=16, inner_dim=24)
+    model = tnt.train(data, tmp_path, model=start, callback=lambda each: rates.append(each["train/lr"]), **options)
+    assert rates == pytest.approx([0.03, 0.03, 0.02, 0.01])
+    first = model.word_embedding.proj.steps[0]
+    outputs = torch.conv2d(images, first.weight, first.bias, stride=4).transpose(0, 1).flatten(1).detach()
+    close(outputs[:12], -outputs[12:], 1e-5)
+    close(outputs[:12].cov(), torch.eye(12), 0.2)
+    close(outputs.mean(1), torch.zeros(24), 0.2)
+
+    again = tnt.train(data, tmp_path / "again", model=model, recipe="quick", epochs=1, lr=1e-4)
+    assert 0 < (again.word_embedding.proj.steps[0].weight - first.weight).abs().max() < 1e-3
+    with pytest.raises(ValueError, match="untrained word stem"):
+        tnt.train(data, tmp_path / "refused", model=model, whiten=True)
+
+
+def test_blank_images_whiten_to_finite_filters(tmp_path):
+    data = [(Image.new("RGB", (32, 32)), at % 2) for at in range(6)]
+    model = tnt.train(data, tmp_path, model="tnt_mini", recipe="quick", epochs=1)
+    assert model(torch.randn(2, 3, 32, 32)).isfinite().all()
 
 
 def test_trackers_hear_of_each_epoch(photos, tmp_path):

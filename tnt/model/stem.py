@@ -36,10 +36,13 @@ class WordStem(nn.Module):
         self.out = Convolution(widths[-1], c)
 
     def forward(self, images: Tensor) -> Tensor:
-        x = resized(images, [side // self.patch_size * self.enlarged_patch for side in images.shape[2:]])
+        x = self.enlarged(images)
         for step in self.steps:
             x = F.gelu(step(x))
         return self.out(x)
+
+    def enlarged(self, images: Tensor) -> Tensor:
+        return resized(images, [side // self.patch_size * self.enlarged_patch for side in images.shape[2:]])
 
 
 def resized(maps: Tensor, size: list[int]) -> Tensor:

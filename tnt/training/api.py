@@ -3,14 +3,18 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
+
+from torch import Tensor
 
 from tnt._files import StrPath
 from tnt._text import log
 from tnt.model.config import Fit
 from tnt.model.network import TNT
-from tnt.training import resuming, run, timing
-from tnt.training.batches import seeded
+from tnt.tasks import task_of
+from tnt.training import resuming, run, timing, whitening
+from tnt.training.batches import TrainingBatches, seeded
 from tnt.training.loop import Trainer
 from tnt.training.overview import harms, in_brief, overview
 from tnt.training.planning import Plan, machine_defaults, paths_of, plan, read_splits
@@ -88,9 +92,15 @@ def train(
 
 
 def _new(found: Plan, folder: Path, start: Start, world: World, began: float) -> Trainer:
+    @cache
+    def first_images() -> Tensor:
+        return whitening.sample(TrainingBatches(found.splits.train, task_of(found.config), found.settings(), world))
+
     def trainer(sizes: Chosen | None = None) -> Trainer:
         settings = found.settings(sizes)
         prepared = prepare(found.source, found.config.replace(drop_path_rate=settings.drop_path_rate), settings)
+        if settings.whiten:
+            whitening.whiten(prepared.network, first_images())
         description = Description(start, settings, prepared.new, prepared.frozen, world.device.type, world.size)
         return Trainer(prepared, description, found.splits, world, folder)
 

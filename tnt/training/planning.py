@@ -162,6 +162,11 @@ def _model_defaults(source: TNT, config: TNTConfig, asked: Chosen) -> Chosen:
     defaults: Chosen = {"grad_checkpointing": bool(source.grad_checkpointing)}
     if asked.get("freeze_backbone") or source.config.drop_path_rate:
         defaults["drop_path_rate"] = 0.0 if asked.get("freeze_backbone") else source.config.drop_path_rate
+    has_new_stem = config.word_stem and "inner" in untrained_parts(source)
+    if asked.get("whiten") and not has_new_stem:
+        raise ValueError("whiten sets the first filters of an untrained word stem, and this model has none")
+    if not has_new_stem or config.is_dense or config.in_chans > 3:  # a few fixed filters could miss a band
+        defaults["whiten"] = False
     return defaults if config.fit == "crop" else {**defaults, "crop_scale": 1.0}
 
 

@@ -43,13 +43,14 @@ def schedule_for(optimizer: torch.optim.Optimizer, settings: Settings, epoch_ste
     if settings.schedule == "authors":
         warmup = min(math.ceil(settings.warmup * settings.epochs - 1e-9), settings.epochs - 1)
         return LambdaLR(optimizer, partial(_by_epoch, warmup, settings.epochs, epoch_steps))
-    return LambdaLR(optimizer, partial(_warm_cosine, math.ceil(settings.warmup * steps), steps))
+    return LambdaLR(optimizer, partial(_by_step, settings.schedule, math.ceil(settings.warmup * steps), steps))
 
 
-def _warm_cosine(warmup: int, total: int, step: int) -> float:
+def _by_step(shape: str, warmup: int, total: int, step: int) -> float:
     if step < warmup:
         return (step + 1) / warmup
-    return (1 + math.cos(math.pi * (step - warmup) / max(total - warmup, 1))) / 2
+    done, length = step - warmup, max(total - warmup, 1)
+    return 1 - done / length if shape == "linear" else (1 + math.cos(math.pi * done / length)) / 2
 
 
 def _by_epoch(warmup: int, epochs: int, epoch_steps: int, step: int) -> float:

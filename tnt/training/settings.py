@@ -45,9 +45,10 @@ class Settings:
     layer_decay: Fraction = 1.0
     warmup: Share = 0.1  # a share of the steps
     label_smoothing: Share = 0.1
-    schedule: Literal["cosine", "authors"] = "cosine"
+    schedule: Literal["cosine", "linear", "authors"] = "cosine"
     cooldown: Whole = 0  # epochs at the last rate, after the others
     muon: Flag = False
+    whiten: Flag = False  # an untrained word stem's first filters come from the data, and stay fixed
     clip_norm: NonNegative = 1.0  # 0 is off
     drop_path_rate: Share = 0.0
     crop_scale: Fraction = 1.0  # the least share of the photo's area that a random crop keeps; 1 is off
@@ -86,7 +87,7 @@ ADJUSTABLE = {
 _RECIPES: dict[str, Chosen] = {
     "finetune": {"layer_decay": 0.85, "crop_scale": 0.6},
     "scratch": {},
-    "quick": {"muon": True, "crop_scale": 1.0, "warmup": 0.05, "clip_norm": 0.0},
+    "quick": {"muon": True, "whiten": True, "schedule": "linear", "crop_scale": 1.0, "warmup": 0.05, "clip_norm": 0.0},
     "imagenet": {
         "warmup": 5 / 300,
         "schedule": "authors",
@@ -123,7 +124,7 @@ def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: i
     else:
         # At least 16 steps an epoch, and about the same number of images seen, within limits.
         most_batch, seen, least, most = (32, 15_000, 5, 20) if recipe == "finetune" else (64, 400_000, 6, 100)
-        most_batch = 128 if recipe == "quick" else most_batch
+        most_batch = _clamp(images // 128, 128, 256) if recipe == "quick" else most_batch  # Muon's step is costly
         batch = _clamp(images // 16, 8, most_batch * processes)
         epochs = _clamp(round(seen / images), least, most)
     batch, epochs = min(chosen.get("batch_size", batch), images), chosen.get("epochs", epochs)
@@ -146,7 +147,7 @@ def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: i
     derived["shift"] = min(0.07, max(0.01, (laps - 2) / 100)) if recipe == "quick" else 0.0
     is_authors = chosen.get("schedule", _RECIPES[recipe].get("schedule")) == "authors"
     if chosen.get("cooldown") and not is_authors:
-        raise ValueError('a cosine ends at a rate of 0, so a cooldown needs schedule="authors"')
+        raise ValueError('this schedule ends at a rate of 0, so a cooldown needs schedule="authors"')
     derived["cooldown"] = 10 if recipe == "imagenet" and is_authors and "epochs" not in chosen else 0
     derived["accumulate"] = math.ceil(batch / processes / 128)
     return Settings(**{"recipe": recipe, **derived, **_RECIPES[recipe], **chosen, "batch_size": batch})

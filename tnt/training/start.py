@@ -16,6 +16,7 @@ from tnt.model.origin import PARTS, Part, last_fusion_steps, part_of, untrained_
 from tnt.tasks import kind_named
 from tnt.training.records import Start
 from tnt.training.settings import Settings
+from tnt.training.whitening import FILTERS
 from tnt.weights.adapt import build
 from tnt.weights.files import State
 from tnt.weights.native import config_and_state
@@ -104,6 +105,7 @@ def prepare(source: TNT, wanted: TNTConfig, settings: Settings) -> Prepared:
     if kept and fixed & set(head):
         log.warning("the head is trained although its parameters do not require gradients")
     fixed |= {name for name in names if name.startswith(_lower_parts(wanted, settings.frozen_layers))}
+    fixed |= {name for name in names if settings.whiten and name.startswith(FILTERS)}
     frozen = [name for name in names if name not in head and (settings.freeze_backbone or name in fixed)]
     new = _fast_learners(network) if trained and "inner" in untrained else []
     if settings.freeze_backbone or "head" in untrained or not kept or set(config.labels) != set(wanted.labels):
