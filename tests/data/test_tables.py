@@ -58,6 +58,12 @@ SAVED = {
     "json lines": lambda rows: write(
         "".join(json.dumps(row) + "\n" for row in frame(rows).to_dict("records")), "t.jsonl"
     ),
+    "json rows": lambda rows: frame(rows).to_json("t.json", orient="records", indent=2) or "t.json",
+    "json by pandas": lambda rows: frame(rows).to_json("t.json") or "t.json",
+    "json columns": lambda rows: write(json.dumps(frame(rows).to_dict("list")), "t.json"),
+    "json lists": lambda rows: write(json.dumps(rows), "t.json"),
+    "json lists in lines": lambda rows: write("\r\n".join(map(json.dumps, rows)), "t.jsonl"),
+    "json by path": lambda rows: frame(rows).set_index("image").to_json("t.json", orient="index") or "t.json",
     "parquet": lambda rows: frame(rows).to_parquet("t.parquet") or "t.parquet",
     "xlsx": lambda rows: frame(rows).to_excel("t.xlsx", index=False, startrow=2, startcol=1) or "t.xlsx",
 }
@@ -68,6 +74,11 @@ def test_a_table_reads_the_same_however_it_is_saved(saved, rows):
     path = SAVED[saved](rows)
     assert read(path, label=("2",)) == (NAMES, [(image, NAMES.index(name)) for image, name, _ in rows])
     assert read(path, "regress", label=("3",))[1] == [(image, (size,)) for image, _, size in rows]
+
+
+def test_json_may_map_each_path_to_its_label(rows):
+    path = write(json.dumps({image: name for image, name, _ in rows}), "t.json")
+    assert read(path) == (NAMES, [(image, NAMES.index(name)) for image, name, _ in rows])
 
 
 def test_faults_are_listed_by_row(rows):
@@ -91,6 +102,9 @@ def test_faults_are_listed_by_row(rows):
         ("image,a,b\nred/0.png,x,y\n", "classify", "--label"),
         ("image,y\nred/0.png,big\n", "regress", "row 2.*not a finite number"),
         ("image,label\n", "classify", "no rows"),
+        ('{"image": "red/0.png", "y": 1}\n\n{"image": "red/1.png" "y": 2}\n', "classify", "line 3"),
+        ('{"data": [{"image": "red/0.png", "y": 1}]}', "classify", "give a list of rows"),
+        ('{"image": "red/0.png", "y": 1}\n["red/1.png", 2]\n', "classify", "give a list of rows"),
     ],
 )
 def test_an_unclear_table_is_refused_with_the_cause(text, task, cause, rows):

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 import statistics
 from collections import Counter
@@ -13,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from tnt._extras import require
 from tnt._text import listing, log
+from tnt.data import json_tables
 from tnt.data.columns import is_image_name
 from tnt.data.labels import Cell, cell
 
@@ -70,9 +70,8 @@ def _frames(path: Path) -> tuple[dict[str, Any], Layout]:
     if "\0" in text or not text.strip():
         raise ValueError("it holds no text" if text.strip() else "it is empty")
     if suffix in (".json", *_JSON_LINES) or text.lstrip().startswith('{"'):
-        is_array = text.lstrip().startswith("[")
-        rows = json.loads(text) if is_array else [json.loads(line) for line in text.split("\n") if line.strip()]
-        return {"": pd.DataFrame(rows, dtype=object)}, "named"
+        frame = pd.DataFrame(json_tables.content(text), dtype=object)
+        return {"": frame}, "cells" if isinstance(frame.columns, pd.RangeIndex) else "named"
     top = [line.strip(" \n") for line in islice(io.StringIO(text, newline=None), _TOP)]
     splits = {each: [_split(line, each) for line in top if line] for each in _SEPARATORS}
     separator = max(splits, key=lambda each: _fit(splits[each]))
