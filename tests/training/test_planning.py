@@ -67,6 +67,22 @@ def test_minutes_end_on_time_by_a_clock_that_counts_steps(photos, tmp_path, monk
     same_weights(tnt.train(photos, tmp_path / "parts", resume=True, minutes=4), whole)
 
 
+@pytest.mark.parametrize(
+    ("shape", "asked", "recipe", "frozen"),
+    [
+        ({}, {}, "quick", 0),
+        ({}, {"recipe": "finetune"}, "finetune", 1),
+        ({"outer_dim": 384}, {}, "finetune", 1),
+        ({"outer_dim": 384}, {"recipe": "quick"}, "quick", 0),
+    ],
+)
+def test_minutes_freeze_layers_only_to_fine_tune(photos, tmp_path, caplog, shape, asked, recipe, frozen):
+    with caplog.at_level(logging.INFO, "tnt"):
+        tnt.train(photos, tmp_path / "run", model=tiny(num_classes=7, **shape), minutes=0.001, **asked)
+    assert (settings(tmp_path / "run")["recipe"], settings(tmp_path / "run")["frozen_layers"]) == (recipe, frozen)
+    assert caplog.text.count("a new one takes its place") == 1
+
+
 def test_frozen_layers_stay_as_they_are(photos, tmp_path):
     start = tiny()
     end = tnt.train(photos, tmp_path / "run", model=start, epochs=1, frozen_layers=1).state_dict()

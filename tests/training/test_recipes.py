@@ -109,6 +109,18 @@ def test_the_quick_recipe_whitens_a_new_stem_and_decays_linearly(tmp_path):
         tnt.train(data, tmp_path / "refused", model=model, whiten=True)
 
 
+@pytest.mark.parametrize("kept", ["loaded", "frozen"])
+def test_a_stem_that_the_user_set_is_not_whitened(tmp_path, kept):
+    start, data = tnt.tnt_mini(img_size=16), [(torch.randn(3, 16, 16), at % 2) for at in range(10)]
+    stem = start.word_embedding.proj
+    if kept == "loaded":
+        stem.load_state_dict(tnt.tnt_mini().word_embedding.proj.state_dict())
+    else:
+        stem.requires_grad_(False)
+    end = tnt.train(data, tmp_path, model=start, recipe="quick", epochs=1, lr=1e-5)
+    close(end.word_embedding.proj.steps[0].weight, stem.steps[0].weight, 1e-3)
+
+
 def test_blank_images_whiten_to_finite_filters(tmp_path):
     data = [(Image.new("RGB", (32, 32)), at % 2) for at in range(6)]
     model = tnt.train(data, tmp_path, model="tnt_mini", recipe="quick", epochs=1)

@@ -33,10 +33,22 @@ def untrained_parts(model: nn.Module) -> tuple[Part, ...]:
     if record is None:
         return _guess(model)
     votes: dict[Part, list[bool]] = {part: [] for part in PARTS}
-    for name, parameter in model.named_parameters():
-        name = name.replace("._orig_mod", "")
+    for name, parameter in plain_parameters(model).items():
         votes[part_of(name)].append(name in record and _is_unchanged(parameter, record[name]))
     return tuple(part for part, unchanged in votes.items() if 2 * sum(unchanged) > len(unchanged))
+
+
+def is_untrained(model: nn.Module, name: str) -> bool:
+    """For one parameter, which a user may have loaded into a part that is otherwise new."""
+    record = vars(model).get(_RECORD)
+    if record is None:
+        return part_of(name) in _guess(model)
+    return name in record and _is_unchanged(plain_parameters(model)[name], record[name])
+
+
+def plain_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    """By the names that they have where no part is compiled."""
+    return {name.replace("._orig_mod", ""): parameter for name, parameter in model.named_parameters()}
 
 
 def _first(parameter: Tensor) -> Tensor:

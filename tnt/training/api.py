@@ -9,7 +9,7 @@ from pathlib import Path
 from torch import Tensor
 
 from tnt._files import StrPath
-from tnt._text import log
+from tnt._text import log, silenced
 from tnt.model.config import Fit
 from tnt.model.network import TNT
 from tnt.tasks import task_of
@@ -113,7 +113,10 @@ def _new(found: Plan, folder: Path, start: Start, world: World, began: float) ->
     found.splits.seen = None
     if not found.settings().minutes:
         return trainer()
-    sizes = timing.sized(trainer(timing.for_trial(found.settings().batch_size)), began)
+    with silenced():  # the run's own trainer says the same
+        trial = trainer(timing.for_trial(found.settings().batch_size))
+    sizes = timing.sized(trial, began)
+    del trial
     with seeded(found.settings().seed):
         return trainer(sizes)
 

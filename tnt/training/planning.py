@@ -18,6 +18,7 @@ from tnt.data.splits import Splits, both_splits
 from tnt.model.config import TNTConfig
 from tnt.model.network import TNT
 from tnt.model.origin import untrained_parts
+from tnt.training import whitening
 from tnt.training.order import strata_sizes
 from tnt.training.records import Start
 from tnt.training.settings import Chosen, Settings, resolve
@@ -25,6 +26,7 @@ from tnt.training.start import is_grown, name_of, open_start
 from tnt.training.world import World, default_precision, default_workers
 
 _UNEVEN = 3  # the largest class over the smallest
+_SMALL = 2e6  # parameters
 
 
 @dataclass
@@ -68,8 +70,8 @@ def plan(
     chosen = {**machine_defaults(world, config, data, val), "keep_masks": False, **asked}
     splits = read_splits(data, val, config, chosen, world)
 
-    is_hurried = bool(asked.get("minutes")) and world.device.type == "cpu" and "outer" not in untrained_parts(source)
-    chosen = (_in_a_hurry(config) if is_hurried and not asked.get("freeze_backbone") else {}) | chosen
+    if asked.get("minutes") and not asked.get("freeze_backbone") and "outer" not in untrained_parts(source):
+        chosen = _in_a_hurry(source, start, asked, world) | chosen
     shape = _shape(config, splits, start, is_new, bool(asked.get("minutes")))
     if is_grown(model, start) and (
         growth := _growth(source, shape, chosen, start, splits.record.classes) | kind.growth(bool(start.from_vit))
@@ -98,8 +100,12 @@ def _possible_augment(settings: Settings, config: TNTConfig, asked: Chosen) -> C
     return {"augment": "torchvision"}
 
 
-def _in_a_hurry(config: TNTConfig) -> Chosen:
-    """A few minutes of a processor go further on many small steps of the upper layers."""
+def _in_a_hurry(source: TNT, start: Start, asked: Chosen, world: World) -> Chosen:
+    """In a few minutes a small model can learn anew. A large one gets further on small steps of its upper layers."""
+    config, is_small = source.config, not start.from_vit and sum(map(torch.numel, source.parameters())) < _SMALL
+    recipe = asked.get("recipe", "quick" if is_small else "finetune")
+    if recipe != "finetune" or world.device.type != "cpu":
+        return {"recipe": recipe}
     return {
         "frozen_layers": config.depth // 2,
         "batch_size": 8,
@@ -162,9 +168,11 @@ def _model_defaults(source: TNT, config: TNTConfig, asked: Chosen) -> Chosen:
     defaults: Chosen = {"grad_checkpointing": bool(source.grad_checkpointing)}
     if asked.get("freeze_backbone") or source.config.drop_path_rate:
         defaults["drop_path_rate"] = 0.0 if asked.get("freeze_backbone") else source.config.drop_path_rate
-    has_new_stem = config.word_stem and "inner" in untrained_parts(source)
+    has_new_stem = config.word_stem and whitening.has_new_filters(source)
     if asked.get("whiten") and not has_new_stem:
-        raise ValueError("whiten sets the first filters of an untrained word stem, and this model has none")
+        raise ValueError(
+            "whiten sets the first filters of an untrained word stem that is not frozen: this model has none"
+        )
     if not has_new_stem or config.is_dense or config.in_chans > 3:  # a few fixed filters could miss a band
         defaults["whiten"] = False
     return defaults if config.fit == "crop" else {**defaults, "crop_scale": 1.0}

@@ -132,7 +132,7 @@ def resolve(chosen: Chosen, images: int, width: int, trained: bool, processes: i
     rates = {
         "finetune": 5e-5 * math.sqrt(batch / 32 * 384 / width),
         "scratch": 2.5e-3 * math.sqrt(batch / 64) * min(1, 96 / width),
-        "quick": 1.2e-2 * math.sqrt(batch / 128) * min(1, 128 / width),
+        "quick": 1.2e-2 * math.sqrt(batch / 128) * min(1, 128 / width) * (0.4 if trained else 1),
         "imagenet": 1e-3 * batch / 1024,
     }
     lr = chosen.get("lr", rates[recipe])

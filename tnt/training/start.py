@@ -12,7 +12,7 @@ from tnt._text import listing, log
 from tnt.factory import PRESETS, open_model
 from tnt.model.config import Fit, Size, TNTConfig
 from tnt.model.network import TNT
-from tnt.model.origin import PARTS, Part, last_fusion_steps, part_of, untrained_parts
+from tnt.model.origin import PARTS, Part, last_fusion_steps, part_of, plain_parameters, untrained_parts
 from tnt.tasks import kind_named
 from tnt.training.records import Start
 from tnt.training.settings import Settings
@@ -101,7 +101,7 @@ def prepare(source: TNT, wanted: TNTConfig, settings: Settings) -> Prepared:
 
     names = [name for name, _ in network.named_parameters()]
     head = [name for name in names if part_of(name) == "head"]
-    fixed = {name for name, parameter in source.named_parameters() if not parameter.requires_grad}
+    fixed = {name for name, parameter in plain_parameters(source).items() if not parameter.requires_grad}
     if kept and fixed & set(head):
         log.warning("the head is trained although its parameters do not require gradients")
     fixed |= {name for name in names if name.startswith(_lower_parts(wanted, settings.frozen_layers))}

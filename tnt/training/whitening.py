@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tnt.model.embeddings import whole_patches
 from tnt.model.network import TNT
+from tnt.model.origin import is_untrained, plain_parameters
 from tnt.model.stem import WordStem
 from tnt.tasks._base import stacked
 from tnt.training.batches import TrainingBatches, read_items
@@ -21,6 +22,11 @@ from tnt.training.batches import TrainingBatches, read_items
 FILTERS = "word_embedding.proj.steps.0."
 _MOST_IMAGES, _MOST_PIXELS = 64, 2**21
 _FLOOR = 0.02  # added to each variance, as a share of their mean, so that noise is not raised too
+
+
+def has_new_filters(model: TNT) -> bool:
+    """Whether they are still random, and the user has not frozen them."""
+    return is_untrained(model, FILTERS + "weight") and plain_parameters(model)[FILTERS + "weight"].requires_grad
 
 
 def sample(batches: TrainingBatches) -> Tensor:
