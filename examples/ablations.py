@@ -61,7 +61,7 @@ def score(train: Dataset, test: Dataset, run: Path, overrides: dict, seed: int, 
     return 100 * tnt.evaluate(tnt.optimize(model), test)["top1"]
 
 
-def main(train: Path, test: Path, /, out: Path = Path("runs/ablations"), seeds: int = 3, epochs: int = 2) -> None:
+def main(train: Path, test: Path, /, out: Path = Path("runs/ablations"), seeds: int = 3, epochs: int = 4) -> None:
     scores: dict[str, list[float]] = {name: [] for name in VARIANTS}
     images = InMemory(train)
     unseen = InMemory(test, images.classes)
