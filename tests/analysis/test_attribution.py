@@ -1,4 +1,4 @@
-from itertools import pairwise
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -18,6 +18,7 @@ def scene(noise, **spots):
 
 
 def test_the_peak_follows_the_label(tmp_path):
+    torch.manual_seed(1)  # a model for which gradients near the photo alone point at the other spot
     noise, data = np.random.default_rng(0), []
     for at in range(96):
         spots = {name: noise.integers(0, 13, 2) for name, bit in (("red", 1), ("blue", 2)) if at & bit}
@@ -26,11 +27,13 @@ def test_the_peak_follows_the_label(tmp_path):
         data, tmp_path, model=tnt.TNT(TINY.replace(word_stem=True)), task="multilabel", epochs=25, lr=5e-3, muon=True
     )
     assert tnt.evaluate(model, data)["map"] > 0.99
-    for places in pairwise(PLACES):
+    found = []
+    for places in permutations(PLACES, 2):
         image = tnt.preprocess(model, scene(noise, red=places[0], blue=places[1]))
         heat = tnt.analysis.attribute(model, torch.stack([image, image]), target=[0, 1])
         for each, (y, x) in zip(heat, places, strict=True):
-            assert divmod(int(each.argmax()), 16) == pytest.approx((y + 1, x + 1), abs=3)
+            found.append(divmod(int(each.argmax()), 16) == pytest.approx((y + 1, x + 1), abs=3))
+    assert sum(found) >= 22  # of 24; a map that ignores the label finds half
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from tnt.model.network import TNT
 from tnt.tasks import task_of
 
 Target = int | str | Sequence[int | str] | Tensor | None
-_STEPS = 4
+_DETAIL_KEPT = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
 
 
 def attribute(model: TNT, images: Tensor, target: Target = None) -> Tensor:
@@ -61,8 +61,9 @@ def _evidence(model: TNT, image: Tensor, index: int | None) -> Tensor:
     detail = pixels - F.interpolate(blurred, pixels.shape[2:], mode="bilinear").to(pixels)
     by_pixel, by_sentence = torch.zeros_like(pixels, dtype=torch.float32), torch.zeros((), device=pixels.device)
     # A confident model's gradients vanish on the photo itself, so they are also taken on the way to a blurred one.
-    for step in range(_STEPS):
-        gradients, lost, index = _gradients(model, pixels - detail * step / _STEPS, index)
+    # The norms undo most of a loss of contrast, so the output falls only near the end of that way.
+    for kept in _DETAIL_KEPT:
+        gradients, lost, index = _gradients(model, pixels - detail * (1 - kept), index)
         by_pixel, by_sentence = by_pixel + gradients * detail, by_sentence + lost
     words = F.adaptive_avg_pool2d(by_pixel.sum(dim=1, keepdim=True), (grid[0] * side, grid[1] * side))
     words = gaussian_blur(F.pad(words, (2, 2, 2, 2)), [5, 5], [1.0, 1.0])[..., 2:-2, 2:-2]
