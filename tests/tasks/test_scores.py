@@ -52,6 +52,12 @@ def test_regress():
         assert scores[name] == pytest.approx(peer(true.numpy(), predicted.double().numpy()))
 
 
+def test_numbers_worse_than_the_mean_are_set_against_zero():
+    task, _, scores = scored("regress", -torch.eye(3), torch.eye(3).tolist())
+    warning = task.no_better_than({"r2": 4e-15}, scores, "r2")
+    assert warning.endswith("always giving the same answer: R² -5 against 0")
+
+
 def test_segment_leaves_unlabelled_pixels_out():
     true = torch.randint(4, (2, 9, 7), dtype=torch.uint8)
     logits = torch.randn(2, 3, 9, 7) + F.one_hot(true.long())[..., :3].permute(0, 3, 1, 2)

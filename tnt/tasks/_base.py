@@ -118,7 +118,7 @@ class Task(ABC):
 
     @abstractmethod
     def trivial(self, rows: Rows) -> Rows:
-        """The rows of a model that always gives the commonest answer."""
+        """The rows of a model that always gives the commonest answer, or for numbers the mean."""
 
     def no_better_than(self, trivial: Scores, scores: Scores, name: str) -> str | None:
         """A warning, if `scores` are no better than the `trivial` ones by this metric, or else by the task's first."""
@@ -126,8 +126,9 @@ class Task(ABC):
         if scores[name] > trivial[name] + 1e-9:
             return None
         metric = self.metrics[name]
-        figures = f"{metric.title} {metric.show(scores[name])} against {metric.show(trivial[name])}"
-        return f"the model does no better than always giving the commonest answer: {figures}"
+        baseline = round(trivial[name], 9) or 0.0  # the mean's R² is 0 but for rounding
+        figures = f"{metric.title} {metric.show(scores[name])} against {metric.show(baseline)}"
+        return f"the model does no better than always giving the same answer: {figures}"
 
     @abstractmethod
     def breakdown(self, rows: Rows, top_k: int) -> Document:
