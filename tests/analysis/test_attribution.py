@@ -1,4 +1,4 @@
-from itertools import permutations
+from itertools import pairwise, permutations
 
 import numpy as np
 import pytest
@@ -33,6 +33,7 @@ def test_the_peak_follows_the_label(tmp_path):
         heat = tnt.analysis.attribute(model, torch.stack([image, image]), target=[0, 1])
         for each, (y, x) in zip(heat, places, strict=True):
             found.append(divmod(int(each.argmax()), 16) == pytest.approx((y + 1, x + 1), abs=3))
+            assert found[-1] or places not in pairwise(PLACES), places
     assert sum(found) >= 22  # of 24; a map that ignores the label finds half
 
 
