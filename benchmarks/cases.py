@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL import Image
+
 VIT = {"from_vit": "facebook/dinov2-small"}
 FOLDS, USUAL_FOLD = 4, 2  # without a test split, a group's fold is its number modulo FOLDS
 TILE_FOLDS = (0, 1, 2)  # tiles.csv lists no tile of the fourth
@@ -16,6 +18,7 @@ class Case(NamedTuple):
     score: str
     flags: dict  # for tnt.train
     folds: Sequence[int] = (USUAL_FOLD,)  # each is the test side in turn
+    zoom: int = 1  # enlarged photos give a ViT without words smaller patches
 
     def score_in(self, scores: dict) -> float:
         return scores[self.score] if self.score in scores else scores["per_class"][self.score]["iou"]
@@ -25,6 +28,8 @@ CASES = {
     "tiles": Case(5, "balanced", {**VIT, "label": "label", "group": "tile", "fit": "stretch"}, TILE_FOLDS),
     "solar": Case(5, "r2", {**VIT, "task": "regress", "label": "label"}),
     "cracks": Case(5, "foreground", {**VIT, "task": "segment"}),
+    # Validating on the enlarged photos would take most of a short run, so this case does without it.
+    "cracks-x2": Case(5, "foreground", {**VIT, "task": "segment", "val_limit": 1, "calibrate": False}, zoom=2),
     "camvid": Case(8, "miou", {**VIT, "task": "segment"}),
     "tile-masks": Case(5, "foreground", {**VIT, "task": "segment", "label": "mask", "group": "tile"}, TILE_FOLDS),
     "cifar10": Case(5, "top1", {}),
@@ -39,6 +44,8 @@ def divided(name: str, data: Path, out: Path, fold: int = USUAL_FOLD, tuning: bo
         train = data / name / "train"
         return _tuning_folders(train, out / f"{name}-tuning") if tuning else (train, data / name / TEST_FOLDERS[name])
     rows, groups = _table(name, data)
+    if (zoom := CASES[name].zoom) > 1:
+        rows = [_enlarged(row, zoom, out / name) for row in rows]
     scored, dropped = (0 if fold else 1, fold) if tuning else (fold, None)
     stem = name + ("" if fold == USUAL_FOLD else f"-fold{fold}") + "-tuning" * tuning
     paths = out / f"{stem}-train.csv", out / f"{stem}-test.csv"
@@ -56,13 +63,24 @@ def _table(name: str, data: Path) -> tuple[list[dict], Sequence[int]]:
         lines = [line.split() for line in (data / "solar/labels.csv").read_text().splitlines()]
         rows = [{"image": data / "solar" / path, "label": value} for path, value, _ in lines]
         return rows, [at // 60 for at in range(len(rows))]
-    if name == "cracks":
+    if name.startswith("cracks"):
         photos = sorted((data / "cracks/images").iterdir())
         rows = [{"image": path, "mask": data / "cracks/masks" / f"{path.stem}.png"} for path in photos]
         return rows, range(len(rows))
     rows = list(csv.DictReader((data / "tiles.csv").read_text().splitlines()))
     rows = [{**row, "image": data / row["image"], "mask": (data / row["image"]).with_suffix(".png")} for row in rows]
     return rows, [int(row["tile"].rpartition("-")[2]) for row in rows]
+
+
+def _enlarged(row: dict, zoom: int, out: Path) -> dict:
+    """The row for larger copies of its photo and mask."""
+    copies = {}
+    for column, resample in (("image", Image.Resampling.BICUBIC), ("mask", Image.Resampling.NEAREST)):
+        copies[column] = (out / column / f"{row[column].stem}.png").absolute()
+        copies[column].parent.mkdir(parents=True, exist_ok=True)
+        with Image.open(row[column]) as image:
+            image.resize((image.width * zoom, image.height * zoom), resample).save(copies[column], compress_level=1)
+    return copies
 
 
 def _tuning_folders(train: Path, out: Path) -> tuple[Path, Path]:

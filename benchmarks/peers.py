@@ -65,19 +65,28 @@ def unet(outputs: int, is_dense: bool) -> nn.Module:
 
 class Peer(NamedTuple):
     build: Callable[[int, bool], nn.Module]
-    rates: tuple[float, ...]  # the search starts from the first rate and the first size
+    rates: tuple[float, ...]  # the search starts from the first rate and size. At 0 only the head learns
     sizes: tuple[int, ...]  # of the whole photo, or for masks of the crops
     stride: int
     head: str  # the name of the last layer
-    head_rate: float  # as a multiple of the rate
-    for_masks: tuple[bool, ...]
+    head_rate: float  # not tied to the searched rate: a rate that spares pretrained layers starves a new one
+    batch_size: int = 8
 
 
-PEERS = {
-    "resnet": Peer(resnet, (1e-3, 3e-4, 3e-3), (160, 112, 224), 32, "fc", 1, (False,)),
-    "dinov2": Peer(Dino, (3e-5, 1e-5, 1e-4), (168, 112, 224), 14, "head", 30, (False, True)),
-    "unet": Peer(unet, (1e-3, 3e-4, 3e-3), (96, 64, 128), 32, "segmentation_head", 10, (True,)),
+CLASSIFIERS = {  # of classes and numbers
+    "resnet": Peer(resnet, (1e-3, 3e-4, 3e-3), (160, 112, 224), 32, "fc", 3e-3),
+    # A short trial favours 3e-5, but at that rate a whole run learned almost nothing.
+    "dinov2": Peer(Dino, (1e-5, 3e-6, 0), (168, 112, 224), 14, "head", 3e-4),
 }
+SEGMENTERS = {
+    "dinov2": Peer(Dino, (1e-5, 3e-6, 3e-5), (168, 112, 224), 14, "head", 3e-3, batch_size=2),
+    "unet": Peer(unet, (1e-3, 3e-4, 3e-3), (96, 64, 160), 32, "segmentation_head", 1e-2),
+}
+
+
+def peers_for(name: str) -> dict[str, Peer]:
+    """The peers that can learn this data set."""
+    return SEGMENTERS if CASES[name].flags.get("task") == "segment" else CLASSIFIERS
 
 
 class Trial(NamedTuple):
@@ -91,24 +100,25 @@ class Trial(NamedTuple):
 
 def run(trial: Trial, name: str, train: Path, test: Path) -> tuple[dict, dict]:
     """The scores, and facts about the run. Opening the model, listing the data and scoring are not on the clock."""
-    peer, (plan, training, testing) = PEERS[trial.peer], _opened(name, train, test)
+    peer, (plan, training, testing) = peers_for(name)[trial.peer], _opened(name, train, test)
     kept = {field: getattr(plan.config, field) for field in ("task", "fit", "class_names", "output_mean", "output_std")}
     pool = "none" if plan.config.is_dense else "token"
     task = task_of(tnt.TNTConfig(img_size=trial.size, pool=pool, **IMAGENET).replace(**kept))
     torch.manual_seed(trial.seed)
     model = peer.build(task.config.num_classes, task.config.is_dense).to(memory_format=torch.channels_last)
-    settings = replace(plan.settings, seed=trial.seed, batch_size=8, epoch_size=8000, accumulate=1)
+    settings = replace(plan.settings, seed=trial.seed, batch_size=peer.batch_size, epoch_size=8000, accumulate=1)
     batches, margins = TrainingBatches(training, task, settings, CPU), task.loss.margins(plan.splits, settings.margin)
 
-    head = set(model.get_submodule(peer.head).parameters())
+    model.requires_grad_(trial.rate > 0)
+    head = set(model.get_submodule(peer.head).requires_grad_().parameters())
     groups = [{"params": [each for each in model.parameters() if (each in head) == is_head]} for is_head in (0, 1)]
     optimizer, began = torch.optim.AdamW(groups, weight_decay=0.05, fused=True), time.monotonic()
     model.train()
     for step in count():
         if (done := (time.monotonic() - began) / 60 / trial.minutes) >= 1:
             break
-        rate = trial.rate * min(done / 0.1 + 0.01, (1 + math.cos(math.pi * done)) / 2)
-        optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, rate * peer.head_rate
+        share = min(done / 0.1 + 0.01, (1 + math.cos(math.pi * done)) / 2)
+        optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = share * trial.rate, share * peer.head_rate
         batch = batches(divmod(step, batches.steps))
         loss = task.loss(_outputs(model, batch.images, task) - margins, batch.targets, settings.label_smoothing)
         optimizer.zero_grad()

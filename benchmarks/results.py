@@ -50,7 +50,7 @@ class Heat:
 
     def searched(self, name: str, share: float) -> peers.Trial:
         """The best rate at the peer's first size, and then the best size at that rate."""
-        peer = peers.PEERS[name]
+        peer = peers.peers_for(self.name)[name]
         best = peers.Trial(name, peer.rates[0], peer.sizes[0], round(self.minutes * share, 6), 0, share)
         for field, values in (("rate", peer.rates), ("size", peer.sizes)):
             trials = [best._replace(**{field: value}) for value in values]
@@ -92,7 +92,7 @@ def main(
         one_fold: Score the tiles on one fold, and not on all three.
         tuning: Train and score on parts of the training side. Use this to choose defaults.
     """
-    for asked, known in ((names, list(CASES)), (variants, [*ours.VARIANTS, *peers.PEERS])):
+    for asked, known in ((names, CASES), (variants, ours.VARIANTS | peers.CLASSIFIERS | peers.SEGMENTERS)):
         if unknown := set(asked) - set(known):
             raise SystemExit(f"{', '.join(sorted(unknown))}: choose from {', '.join(known)}")
     if not 0 < search_share <= 1 or (minutes is not None and minutes <= 0):
@@ -105,7 +105,7 @@ def main(
             heat = Heat(name, fold, minutes or case.minutes, data.absolute(), out, journal)
             if variant in ours.VARIANTS:
                 heat.our_score(variant, checkout.absolute(), seed, side)
-            elif (case.flags.get("task") == "segment") in peers.PEERS[variant].for_masks:
+            elif variant in peers.peers_for(name):
                 heat.peer_score(heat.searched(variant, search_share)._replace(seed=seed), side)
     print(journal.table(side))
 
