@@ -8,11 +8,14 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).absolute().parents[1]
+NO_WORDS = {"inner_layers": (), "word_stem": False, "dense_dim": 0}  # the ViT, with a linear head on each patch
 VARIANTS: dict[str, dict] = {  # further flags for tnt.train
     "ours": {},
     "inner": {"overrides": {"inner_layers": (6, 9)}},
     "no-inner": {"overrides": {"inner_layers": ()}},
-    "linear": {"overrides": {"inner_layers": (), "word_stem": False, "dense_dim": 0, "word_scale": 1}},
+    "linear": {"overrides": NO_WORDS},
+    # Asking for a scale turns the defaults for short runs off, so they are given here.
+    "linear-unreduced": {"overrides": {**NO_WORDS, "word_scale": 1}, "batch_size": 4, "frozen_layers": 9, "lr": 1e-4},
     "tnt_mini": {"model": "tnt_mini", "from_vit": None},
     "ptnt_mini": {"model": "ptnt_mini", "from_vit": None},
 }

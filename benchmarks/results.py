@@ -4,6 +4,7 @@ python benchmarks/results.py DATA tiles solar --variants ours dinov2 resnet
 
 DATA holds the data sets as that page describes them. The test side plays no part in a run or in a search. Each finished
 run is added to OUT/results.jsonl and is never run again, so the same command continues a stopped race.
+That file does not know the tables of peers.py and cases.py: after you change them, give a new OUT.
 """
 
 import platform
