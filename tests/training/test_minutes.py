@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,8 +20,8 @@ from tnt.training.engine.stand_ins import with_optimized_frozen_layers
 
 @pytest.fixture
 def clock(monkeypatch):
-    """A step takes 3 s and an image's score 0.2 s, times `clock.load(now)`."""
-    clock = SimpleNamespace(now=0.0, load=lambda now: 1, read_every=1)
+    """A step takes 3 s and an image's score `clock.scoring`, times `clock.load(now)`."""
+    clock = SimpleNamespace(now=0.0, scoring=0.2, load=lambda now: 1, read_every=1)
     step, measure = loop.Trainer.step, scorer.Scorer.measure
 
     def slow_step(self, passes, stop):
@@ -29,7 +30,7 @@ def clock(monkeypatch):
         return step(self, passes, stop)
 
     def slow_measure(self, models, *arguments, **options):
-        clock.now += 0.2 * len(self.positions) * len(models) * clock.load(clock.now)
+        clock.now += clock.scoring * len(self.positions) * len(models) * clock.load(clock.now)
         return measure(self, models, *arguments, **options)
 
     monkeypatch.setattr(loop.Trainer, "step", slow_step)
@@ -57,15 +58,26 @@ LOADS = {
 
 
 @pytest.mark.parametrize("load", LOADS)
-def test_a_run_ends_on_time_and_goes_through_its_whole_schedule(load, clock, photos, tmp_path):
+def test_a_run_ends_on_time_and_goes_through_its_whole_schedule(load, clock, photos, tmp_path, caplog):
     clock.load = LOADS[load]
     train(photos, tmp_path / "run")
     assert clock.now == pytest.approx(240, rel=0.05)
+    assert "s late" not in caplog.text
     rows, lr = history(tmp_path / "run"), json.loads((tmp_path / "run/run.json").read_text())["settings"]["lr"]
     rates = [rate for row in rows for rate in row["rates"]]
     falling = rates[rates.index(max(rates)) :]
     assert len(rates) == rows[-1]["step"] and falling == sorted(falling, reverse=True)
     assert max(rates) == pytest.approx(lr, rel=0.05) and 0 < rates[-1] < 0.1 * lr
+
+
+def test_slow_scoring_leaves_a_whole_schedule_and_says_how_late_the_run_ends(clock, photos, tmp_path, caplog):
+    clock.scoring = 10
+    train(photos, tmp_path / "run", ema_decay=0)
+    [late] = re.findall(r"will end about (\d+) s late", caplog.text)
+    assert int(late) == pytest.approx(clock.now - 240, abs=10)
+    assert "takes one step" not in caplog.text
+    rates = [rate for row in history(tmp_path / "run") for rate in row["rates"]]
+    assert rates[-1] < 0.2 * max(rates)
 
 
 def test_small_steps_take_their_share_of_the_time(clock, photos, tmp_path, monkeypatch):

@@ -17,7 +17,8 @@ from tnt.utils.text import log
 Result = TypeVar("Result")
 
 _TRIAL_SHARE, _VALIDATION_SHARE = 0.005, 0.04  # of the minutes
-_LEAST_SHARE = 0.25  # of the time that is left. The epochs get this much, however long the ending takes
+_LEAST_SHARE = 0.25  # of the time that is left. The steps get this much, however long the scoring takes
+_LATE_SHARE = 0.05  # of the minutes
 _WORTH_A_WARNING = 5.0  # seconds
 _MOST_EPOCHS = 20
 _MOST_STEPS = 4000  # in one part of the trial
@@ -58,7 +59,8 @@ def timed(trial: Trainer, began: float) -> Timing:
     measured = _measure(trial, _TRIAL_SHARE * total)
     seconds, left = world.on_main(lambda: (measured, began + total - time.monotonic()))
     ending, ending_settings = _ending(trial, seconds, left)
-    left = max(left - ending, _LEAST_SHARE * left)
+    least, spare = _LEAST_SHARE * left, (1 - _LEAST_SHARE) * left - ending
+    left = least + max(spare, 0)
     first_lap = len(trial.splits.train) / settings.batch_size
     left -= seconds.reading * min(first_lap, left / (seconds.step + seconds.reading))
     allowed = _VALIDATION_SHARE * total
@@ -66,7 +68,10 @@ def timed(trial: Trainer, began: float) -> Timing:
     validation = scored * seconds.scoring + seconds.saving
     laps = left / seconds.step * settings.batch_size / len(trial.splits.train)
     epochs = max(1, min(int(allowed / validation), math.ceil(laps), int(left / seconds.step / 16), _MOST_EPOCHS))
-    steps = round((left / epochs - validation) / seconds.step)
+    steps = round(max(left / epochs - validation, least / epochs) / seconds.step)
+    late = epochs * validation - spare
+    if late > max(_LATE_SHARE * total, _WORTH_A_WARNING) and world.is_main:
+        log.warning("scoring is so slow that the run will end about %.0f s late: give it more minutes", late)
     if steps < 1 and world.is_main:
         log.warning("%g minutes are too few for this data and model, so the run takes one step", settings.minutes)
     sizes = {"epochs": epochs, "epoch_size": max(steps, 1) * settings.batch_size, "batch_size": settings.batch_size}
@@ -83,9 +88,8 @@ def _ending(trial: Trainer, seconds: Seconds, left: float) -> tuple[float, Value
     photos, images, work = trial.ending.timed(seconds.scoring, each)
     ending = _ENDING + work + 2 * seconds.saving
     if images * each > max(_LEAST_SHARE * left, _WORTH_A_WARNING) and trial.world.is_main:
-        late = ", and the run will end late" if ending > (1 - _LEAST_SHARE) * left else ""
-        text = "scoring all %d validation images at the end takes about %.0f s%s: give fewer with --val, or more time"
-        log.warning(text, images, images * each, late)
+        text = "scoring all %d validation images at the end takes about %.0f s: give fewer with --val, or more time"
+        log.warning(text, images, images * each)
     return ending, {"novelty_photos": photos}
 
 
