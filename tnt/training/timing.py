@@ -59,8 +59,8 @@ def timed(trial: Trainer, began: float) -> Timing:
     measured = _measure(trial, _TRIAL_SHARE * total)
     seconds, left = world.on_main(lambda: (measured, began + total - time.monotonic()))
     ending, ending_settings = _ending(trial, seconds, left)
-    least, spare = _LEAST_SHARE * left, (1 - _LEAST_SHARE) * left - ending
-    left = least + max(spare, 0)
+    least, before_ending = _LEAST_SHARE * left, left - ending
+    left = max(before_ending, least)
     first_lap = len(trial.splits.train) / settings.batch_size
     left -= seconds.reading * min(first_lap, left / (seconds.step + seconds.reading))
     allowed = _VALIDATION_SHARE * total
@@ -69,9 +69,9 @@ def timed(trial: Trainer, began: float) -> Timing:
     laps = left / seconds.step * settings.batch_size / len(trial.splits.train)
     epochs = max(1, min(int(allowed / validation), math.ceil(laps), int(left / seconds.step / 16), _MOST_EPOCHS))
     steps = round(max(left / epochs - validation, least / epochs) / seconds.step)
-    late = epochs * validation - spare
+    late = epochs * (max(steps, 1) * seconds.step + validation) - before_ending
     if late > max(_LATE_SHARE * total, _WORTH_A_WARNING) and world.is_main:
-        log.warning("scoring is so slow that the run will end about %.0f s late: give it more minutes", late)
+        log.warning("the run will end about %.0f s late: give it more minutes", late)
     if steps < 1 and world.is_main:
         log.warning("%g minutes are too few for this data and model, so the run takes one step", settings.minutes)
     sizes = {"epochs": epochs, "epoch_size": max(steps, 1) * settings.batch_size, "batch_size": settings.batch_size}
